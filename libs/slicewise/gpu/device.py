@@ -1,0 +1,87 @@
+"""What the agent needs from a GPU, real or emulated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from slicewise.errors import Unavailable
+from slicewise.gpu.geometry import UNDIVIDED, GpuModel, Slice
+
+
+class GpuError(Unavailable):
+    """A GPU refused a call or did not answer. The message names the cause and the fix."""
+
+
+@dataclass(frozen=True)
+class SliceState:
+    slice: Slice
+    device: str
+    """For CUDA_VISIBLE_DEVICES. Empty for a half-made slice, which has no compute instance."""
+    pids: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class GpuState:
+    model: GpuModel
+    slices: tuple[SliceState, ...]
+    """Ordered by start. With MIG mode off, or no MIG, this is the one slice `UNDIVIDED`."""
+    problem: str = ""
+    """Why no job should be placed here, such as a mode change that awaits a reboot."""
+
+    @property
+    def mig(self) -> bool:
+        return all(state.slice != UNDIVIDED for state in self.slices)
+
+
+class Gpu(Protocol):
+    """Calls may block, come from one thread at a time, and raise only `GpuError`."""
+
+    @property
+    def uuid(self) -> str: ...
+
+    @property
+    def index(self) -> int: ...
+
+    @property
+    def emulated(self) -> bool: ...
+
+    def inspect(self) -> GpuState:
+        """Read the GPU afresh: other programs may have changed it."""
+
+    def set_mig(self, enabled: bool) -> None:
+        """Needs a GPU with no process and no MIG slice. Raises unless the mode took effect."""
+
+    def create(self, slice_: Slice) -> None:
+        """Cut a slice at exactly this start. A failure leaves nothing half-made behind."""
+
+    def destroy(self, slice_: Slice) -> None:
+        """Remove a slice, half-made or whole. Refused while a process uses it."""
+
+    def attach(self, device: str, parent_pid: int) -> None:
+        """Say that the descendants of this process use the device. A real driver sees that itself."""
+
+    def memory_used_mib(self, device: str) -> float: ...
+
+    def power_w(self) -> float | None:
+        """The whole GPU's draw, or None where the board does not report it."""
+
+
+def apply_layout(gpu: Gpu, layout: Sequence[Slice], *, may_switch_mig: bool) -> None:
+    """Make the GPU's slices equal to `layout`. Nothing changes if that would disturb a process."""
+    state = gpu.inspect()
+    wants_mig = UNDIVIDED not in layout
+    if wants_mig != state.mig and not may_switch_mig:
+        raise GpuError("that needs a change of MIG mode; start the agent with --switch-mig to allow it")
+    surplus = [found for found in state.slices if found.slice not in layout or not found.device]
+    for found in surplus:
+        if found.pids:
+            raise GpuError(f"{found.slice} is in use by process {found.pids[0]}")
+    for found in surplus:
+        if found.slice != UNDIVIDED:
+            gpu.destroy(found.slice)
+    if wants_mig != state.mig:
+        gpu.set_mig(wants_mig)
+    kept = {found.slice for found in state.slices if found not in surplus}
+    for slice_ in layout:
+        if slice_ not in kept and slice_ != UNDIVIDED:
+            gpu.create(slice_)

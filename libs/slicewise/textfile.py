@@ -1,0 +1,48 @@
+"""Text files as editors and spreadsheets save them, and small files that must survive a crash."""
+
+import codecs
+import os
+from pathlib import Path
+
+from slicewise.errors import BadInput
+
+MAX_FILE_BYTES = 512 * 2**20
+
+
+def decode(data: bytes) -> str:
+    """UTF-8 or UTF-16, with or without a byte-order mark; failing those, the Windows code page."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    if b"\0" in data[:2]:
+        return data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
+            data = b"" if too_large else file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if too_large or len(data) > MAX_FILE_BYTES:
+        raise BadInput(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB; split it")
+    return decode(data).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """After a crash the file holds all of the old content or all of the new."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
