@@ -1,0 +1,1 @@
+"""The predictor: forecasts each attempt's memory from its telemetry."""
