@@ -1,0 +1,32 @@
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from tests.gpu import double
+from tests.gpu.double.boards import board
+
+
+@pytest.fixture(scope="session")
+def double_dir(tmp_path_factory):
+    return double.build(tmp_path_factory.mktemp("nvml")).parent
+
+
+@pytest.fixture
+def install(double_dir):
+    """Gives this process a driver with these GPUs: boards, or names of catalogue models in MIG mode."""
+    with ExitStack() as stack:
+
+        def install(*gpus):
+            boards = [board(gpu) if isinstance(gpu, str) else gpu for gpu in gpus]
+            return stack.enter_context(double.Driver(double.environment_of(double_dir, boards)))
+
+        yield install
+
+
+@pytest.fixture
+def pauses_s(monkeypatch):
+    """The sleeps that were asked for, and not slept."""
+    asked = []
+    monkeypatch.setattr(time, "sleep", asked.append)
+    return asked

@@ -1,0 +1,583 @@
+/* A stand-in for libnvidia-ml.so.1 that enforces MIG's rules. See __init__.py for its use.
+ *
+ * All state lies in a mapped file, so that slices outlive a process, as they do in a driver, and a
+ * test can start processes and faults under an agent that runs elsewhere. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    OK = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6,
+    INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15, IN_USE = 19,
+    INSUFFICIENT_RESOURCES = 23, VERSION_MISMATCH = 25,
+};
+enum { MAX_GPUS = 16, MAX_PROFILES = 16, MAX_SLOTS = 7, MAX_PROCESSES = 32, MAX_FAULTS = 8, TEXT = 96 };
+enum { GPU_PROFILE_INDICES = 18, COMPUTE_PROFILE_INDICES = 9, DOUBLE_MEMORY_INDEX = 7, NVLINK_INDEX = 8 };
+/* Ids differ from indices and slots everywhere, so that a caller who confuses them is refused. */
+enum { FIRST_INSTANCE_ID = 3, FIRST_COMPUTE_PROFILE_ID = 20 };
+enum { NO_MIG = -1, WHOLE_GPU = -1, SLICE_RESERVED_MIB = 37 };
+#define MIB (1024ull * 1024)
+#define STRUCT_VERSION(type, number) (sizeof(type) | (number) << 24)
+
+/* What callers pass, laid out as pynvml declares it. */
+typedef uintptr_t Handle;
+typedef struct { unsigned start, size; } Placement;
+typedef struct { unsigned version; uint64_t total, reserved, free, used; } MemoryInfo;
+typedef struct { unsigned pid; uint64_t used; unsigned instance_id, compute_id; } ProcessInfo;
+typedef struct { Handle gpu; unsigned id, profile_id; Placement placement; } InstanceInfo;
+typedef struct { unsigned sms, engines[5], instance_slices, compute_slices; uint64_t memory_mib; } Attributes;
+typedef struct {
+    unsigned version, id, p2p, slices, max_instances, sms, engines[5];
+    uint64_t memory_mib;
+    char name[TEXT];
+} ProfileInfo;
+typedef struct {
+    unsigned version, id, slices, max_instances, sms, engines[5];
+    char name[TEXT];
+} ComputeProfileInfo;
+
+/* The driver's state. It holds no pointers, as each process maps it at another address. */
+typedef struct { unsigned index, id, compute, size, memory_mib, sms, start_bits; char name[32]; } Profile;
+typedef struct { int live, profile; unsigned start; } Instance;
+/* A compute instance and its MIG device are one thing here. */
+typedef struct { int live, instance; unsigned profile_index, slices, sms; char uuid[TEXT]; } Device;
+typedef struct { unsigned pid, memory_mib; int device; } Process;
+typedef struct { char function[TEXT]; int code, times; } Fault;
+typedef struct {
+    char name[TEXT], uuid[TEXT];
+    unsigned total_mib, reserved_mib;
+    int mode, pending_mode, profile_count;
+    int lost, unprivileged, unmonitored, hides_profiles, hides_pids, defers_mode, activation_status, power_mw;
+    int calls, changes;
+    Profile profiles[MAX_PROFILES];
+    Instance instances[MAX_SLOTS];
+    Device devices[MAX_SLOTS];
+    Process processes[MAX_PROCESSES];
+    Fault faults[MAX_FAULTS];
+} Gpu;
+typedef struct { int described, init_status, gpu_count; Gpu gpus[MAX_GPUS]; } State;
+
+static State *state;
+static int state_fd = -1, initialised;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+/* ---- Locking, handles and faults ---- */
+
+static int lock(void) {
+    pthread_mutex_lock(&mutex);
+    return flock(state_fd, LOCK_EX);
+}
+
+static void unlock(int *unused) {
+    (void)unused;
+    flock(state_fd, LOCK_UN);
+    pthread_mutex_unlock(&mutex);
+}
+
+#define LOCKED __attribute__((cleanup(unlock))) int held = lock()
+#define REQUIRE(condition, code) do { if (!(condition)) return code; } while (0)
+#define TRY(call) do { int status_ = (call); if (status_) return status_; } while (0)
+
+/* A handle names a slot. It is stale while the slot is empty, and means the next tenant after that. */
+enum { GPU = 1, DEVICE = 2, INSTANCE = 4, COMPUTE = 8 };
+static Handle handle_of(int kind, const Gpu *gpu, int slot) {
+    return kind << 16 | (gpu - state->gpus) << 8 | slot;
+}
+
+static int injected_fault(Gpu *gpu, const char *function) {
+    gpu->calls++;
+    REQUIRE(!gpu->lost, GPU_IS_LOST);
+    for (Fault *fault = gpu->faults; fault < gpu->faults + MAX_FAULTS; fault++)
+        if (fault->times && !strcmp(fault->function, function)) {
+            fault->times -= fault->times > 0;
+            return fault->code;
+        }
+    return OK;
+}
+
+static int resolve(Handle handle, int kinds, const char *function, Gpu **gpu, int *slot) {
+    int kind = handle >> 16, index = handle >> 8 & 255;
+    REQUIRE(initialised, UNINITIALIZED);
+    REQUIRE(kind & kinds && index < state->gpu_count && (handle & 255) < MAX_SLOTS, INVALID_ARGUMENT);
+    *gpu = &state->gpus[index];
+    *slot = kind == GPU ? WHOLE_GPU : (int)(handle & 255);
+    TRY(injected_fault(*gpu, function));
+    if (kind == GPU) return OK;
+    REQUIRE(kind == INSTANCE ? (*gpu)->instances[*slot].live : (*gpu)->devices[*slot].live, INVALID_ARGUMENT);
+    return OK;
+}
+
+/* Opens each call: takes the lock, and declares the `gpu` and `slot` that the handle names. */
+#define ENTER(handle, kinds) LOCKED; Gpu *gpu; int slot; TRY(resolve(handle, kinds, __func__, &gpu, &slot))
+
+static int may_configure(const Gpu *gpu) {
+    REQUIRE(gpu->mode == 1, NOT_SUPPORTED);
+    return gpu->unprivileged ? NO_PERMISSION : OK;
+}
+
+static int may_list_profiles(const Gpu *gpu) {
+    REQUIRE(gpu->mode == 1 || (gpu->mode == 0 && !gpu->hides_profiles), NOT_SUPPORTED);
+    return gpu->unprivileged ? NO_PERMISSION : OK;
+}
+
+static int may_monitor(const Gpu *gpu, int slot) {
+    return slot == WHOLE_GPU && gpu->mode == 1 && (gpu->unprivileged || gpu->unmonitored) ? NO_PERMISSION : OK;
+}
+
+static int runs_on(const Process *process, int slot) {
+    return process->pid && (slot == WHOLE_GPU || process->device == slot);
+}
+
+static int process_count(const Gpu *gpu, int slot) {
+    int count = 0;
+    for (int i = 0; i < MAX_PROCESSES; i++) count += runs_on(&gpu->processes[i], slot);
+    return count;
+}
+
+static const Profile *profile_with_id(const Gpu *gpu, unsigned id) {
+    for (int i = 0; i < gpu->profile_count; i++)
+        if (gpu->profiles[i].id == id) return &gpu->profiles[i];
+    return NULL;
+}
+
+static const Profile *profile_of(const Gpu *gpu, int instance) {
+    return &gpu->profiles[gpu->instances[instance].profile];
+}
+
+static int find_uuid(const Gpu *gpu, const char *uuid, int *slot) {
+    for (*slot = 0; *slot < MAX_SLOTS; ++*slot)
+        if (gpu->devices[*slot].live && !strcmp(gpu->devices[*slot].uuid, uuid)) return 1;
+    *slot = WHOLE_GPU;
+    return !strcmp(gpu->uuid, uuid);
+}
+
+static int copy_text(char *to, unsigned size, const char *text) {
+    REQUIRE(strlen(text) < size, INSUFFICIENT_SIZE);
+    strcpy(to, text);
+    return OK;
+}
+
+/* ---- Controls for tests; each returns 0 on success ---- */
+
+static int describe_gpu(Gpu *gpu, const char *text) {
+    int read;
+    REQUIRE(sscanf(text, "%95[^,],%95[^,],%u,%u,%d%n", gpu->name, gpu->uuid, &gpu->total_mib,
+                   &gpu->reserved_mib, &gpu->mode, &read) == 5, INVALID_ARGUMENT);
+    gpu->pending_mode = gpu->mode;
+    gpu->power_mw = 61500;
+    for (text += read; *text; text += read) {
+        REQUIRE(gpu->profile_count < MAX_PROFILES, INVALID_ARGUMENT);
+        Profile *p = &gpu->profiles[gpu->profile_count++];
+        REQUIRE(sscanf(text, "|%31[^,],%u,%u,%u,%u,%u,%u,%u%n", p->name, &p->index, &p->id, &p->compute,
+                       &p->size, &p->memory_mib, &p->sms, &p->start_bits, &read) == 8, INVALID_ARGUMENT);
+    }
+    return OK;
+}
+
+static int describe(const char *description) {
+    char *copy = strdup(description), *rest;
+    int status = OK;
+    for (char *text = strtok_r(copy, ";", &rest); text && !status; text = strtok_r(NULL, ";", &rest))
+        status = state->gpu_count < MAX_GPUS ? describe_gpu(&state->gpus[state->gpu_count++], text)
+                                             : INVALID_ARGUMENT;
+    free(copy);
+    state->described = !status;
+    return status;
+}
+
+int double_close(void) {
+    if (state) munmap(state, sizeof *state);
+    if (state_fd >= 0) close(state_fd);
+    state = NULL, state_fd = -1, initialised = 0;
+    return OK;
+}
+
+/* The description counts only for the first process to open the file. */
+int double_open(const char *path, const char *description) {
+    double_close();
+    state_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    REQUIRE(state_fd >= 0 && !ftruncate(state_fd, sizeof *state), DRIVER_NOT_LOADED);
+    void *mapped = mmap(NULL, sizeof *state, PROT_READ | PROT_WRITE, MAP_SHARED, state_fd, 0);
+    REQUIRE(mapped != MAP_FAILED, DRIVER_NOT_LOADED);
+    state = mapped;
+    LOCKED;
+    return state->described ? OK : describe(description);
+}
+
+/* Where a test may read or write one of a GPU's switches and counters. */
+int *double_field(int index, const char *name) {
+    REQUIRE(state && index >= 0 && index < MAX_GPUS, NULL);
+    if (!strcmp(name, "init_status")) return &state->init_status;
+#define FIELD(field) if (!strcmp(name, #field)) return &state->gpus[index].field
+    FIELD(mode); FIELD(pending_mode); FIELD(lost); FIELD(unprivileged); FIELD(unmonitored);
+    FIELD(hides_profiles); FIELD(hides_pids); FIELD(defers_mode); FIELD(activation_status);
+    FIELD(power_mw); FIELD(calls); FIELD(changes);
+    return NULL;
+}
+
+/* Negative `times` means always. */
+int double_fail(int index, const char *function, int code, int times) {
+    LOCKED;
+    for (Fault *fault = state->gpus[index].faults; fault < state->gpus[index].faults + MAX_FAULTS; fault++)
+        if (!fault->times) {
+            fault->code = code, fault->times = times;
+            return copy_text(fault->function, TEXT, function);
+        }
+    return INSUFFICIENT_SIZE;
+}
+
+int double_start_process(const char *uuid, unsigned pid, unsigned memory_mib) {
+    LOCKED;
+    int slot;
+    for (Gpu *gpu = state->gpus; gpu < state->gpus + state->gpu_count; gpu++) {
+        if (!find_uuid(gpu, uuid, &slot)) continue;
+        REQUIRE(slot != WHOLE_GPU || gpu->mode != 1, NOT_SUPPORTED);
+        for (Process *process = gpu->processes; process < gpu->processes + MAX_PROCESSES; process++)
+            if (!process->pid) return *process = (Process){pid, memory_mib, slot}, OK;
+    }
+    return NOT_FOUND;
+}
+
+int double_end_process(unsigned pid) {
+    LOCKED;
+    for (Gpu *gpu = state->gpus; gpu < state->gpus + state->gpu_count; gpu++)
+        for (Process *process = gpu->processes; process < gpu->processes + MAX_PROCESSES; process++)
+            if (process->pid == pid) return process->pid = 0, OK;
+    return NOT_FOUND;
+}
+
+/* ---- The library and its GPUs ---- */
+
+int nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    const char *path = getenv("NVML_DOUBLE_STATE"), *description = getenv("NVML_DOUBLE_GPUS");
+    if (!state && path && description) TRY(double_open(path, description));
+    REQUIRE(state, DRIVER_NOT_LOADED);
+    TRY(state->init_status);
+    initialised = 1;
+    return OK;
+}
+
+const char *nvmlErrorString(int code) {
+    (void)code;
+    return "error from the test double";
+}
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    REQUIRE(initialised, UNINITIALIZED);
+    *count = state->gpu_count;
+    return OK;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle *out) {
+    REQUIRE(index < MAX_GPUS, INVALID_ARGUMENT);
+    ENTER(GPU << 16 | index << 8, GPU);
+    *out = handle_of(GPU, gpu, 0);
+    return OK;
+}
+
+/* The search passes through other GPUs, and so fails at any lost one before the match. */
+int nvmlDeviceGetHandleByUUID(const char *uuid, Handle *out) {
+    LOCKED;
+    REQUIRE(initialised, UNINITIALIZED);
+    int slot;
+    for (Gpu *gpu = state->gpus; gpu < state->gpus + state->gpu_count; gpu++) {
+        REQUIRE(!gpu->lost, GPU_IS_LOST);
+        if (!find_uuid(gpu, uuid, &slot)) continue;
+        *out = slot == WHOLE_GPU ? handle_of(GPU, gpu, 0) : handle_of(DEVICE, gpu, slot);
+        return OK;
+    }
+    return NOT_FOUND;
+}
+
+int nvmlDeviceGetIndex(Handle handle, unsigned *index) {
+    ENTER(handle, GPU | DEVICE);
+    *index = slot == WHOLE_GPU ? gpu - state->gpus : slot;
+    return OK;
+}
+
+int nvmlDeviceGetName(Handle handle, char *name, unsigned size) {
+    ENTER(handle, GPU);
+    return copy_text(name, size, gpu->name);
+}
+
+int nvmlDeviceGetUUID(Handle handle, char *uuid, unsigned size) {
+    ENTER(handle, GPU | DEVICE);
+    return copy_text(uuid, size, slot == WHOLE_GPU ? gpu->uuid : gpu->devices[slot].uuid);
+}
+
+int nvmlDeviceGetPowerUsage(Handle handle, unsigned *power_mw) {
+    ENTER(handle, GPU | DEVICE);
+    REQUIRE(slot == WHOLE_GPU, NOT_SUPPORTED);
+    *power_mw = gpu->power_mw;
+    return OK;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(Handle handle, MemoryInfo *info) {
+    ENTER(handle, GPU | DEVICE);
+    REQUIRE(info->version == STRUCT_VERSION(MemoryInfo, 2), VERSION_MISMATCH);
+    TRY(may_monitor(gpu, slot));
+    int whole = slot == WHOLE_GPU;
+    info->total = MIB * (whole ? gpu->total_mib : profile_of(gpu, gpu->devices[slot].instance)->memory_mib);
+    info->reserved = MIB * (whole ? gpu->reserved_mib : SLICE_RESERVED_MIB);
+    info->used = 0;
+    for (int i = 0; i < MAX_PROCESSES; i++)
+        if (runs_on(&gpu->processes[i], slot)) info->used += MIB * gpu->processes[i].memory_mib;
+    info->free = info->total - info->reserved - info->used;
+    return OK;
+}
+
+/* Each process's own figure is withheld, as some drivers do: callers must ask the device. */
+int nvmlDeviceGetComputeRunningProcesses_v3(Handle handle, unsigned *count, ProcessInfo *infos) {
+    ENTER(handle, GPU | DEVICE);
+    TRY(may_monitor(gpu, slot));
+    unsigned room = *count;
+    *count = gpu->hides_pids ? 0 : process_count(gpu, slot);
+    REQUIRE(*count <= room, INSUFFICIENT_SIZE);
+    for (Process *process = gpu->processes; *count && process < gpu->processes + MAX_PROCESSES; process++) {
+        if (!runs_on(process, slot)) continue;
+        int whole = process->device == WHOLE_GPU;
+        unsigned id = whole ? ~0u : (unsigned)(FIRST_INSTANCE_ID + gpu->devices[process->device].instance);
+        *infos++ = (ProcessInfo){process->pid, UINT64_MAX, id, whole ? ~0u : 0};
+    }
+    return OK;
+}
+
+/* ---- MIG mode ---- */
+
+int nvmlDeviceGetMigMode(Handle handle, unsigned *current, unsigned *pending) {
+    ENTER(handle, GPU);
+    REQUIRE(gpu->mode != NO_MIG, NOT_SUPPORTED);
+    *current = gpu->mode, *pending = gpu->pending_mode;
+    return OK;
+}
+
+int nvmlDeviceSetMigMode(Handle handle, unsigned mode, int *activation) {
+    ENTER(handle, GPU);
+    REQUIRE(mode <= 1, INVALID_ARGUMENT);
+    REQUIRE(gpu->mode != NO_MIG, NOT_SUPPORTED);
+    REQUIRE(!gpu->unprivileged, NO_PERMISSION);
+    gpu->changes++;
+    gpu->pending_mode = mode;
+    *activation = OK;
+    if (gpu->mode == (int)mode) return OK;
+    int busy = process_count(gpu, WHOLE_GPU);
+    for (int i = 0; i < MAX_SLOTS; i++) busy |= gpu->instances[i].live;
+    *activation = busy ? IN_USE : gpu->activation_status;
+    if (*activation == OK && !gpu->defers_mode) gpu->mode = mode;
+    return OK;
+}
+
+/* ---- GPU instances ---- */
+
+static int fill_profile_info(const Profile *profile, ProfileInfo *info) {
+    REQUIRE(info->version == STRUCT_VERSION(ProfileInfo, 2), VERSION_MISMATCH);
+    info->id = profile->id, info->slices = profile->compute, info->sms = profile->sms;
+    info->max_instances = __builtin_popcount(profile->start_bits);
+    info->memory_mib = profile->memory_mib;
+    snprintf(info->name, TEXT, "MIG %s", profile->name);
+    return OK;
+}
+
+int nvmlDeviceGetGpuInstanceProfileInfoV(Handle handle, unsigned index, ProfileInfo *info) {
+    ENTER(handle, GPU);
+    REQUIRE(index < GPU_PROFILE_INDICES, INVALID_ARGUMENT);
+    TRY(may_list_profiles(gpu));
+    for (int i = 0; i < gpu->profile_count; i++)
+        if (gpu->profiles[i].index == index) return fill_profile_info(&gpu->profiles[i], info);
+    return NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetGpuInstanceProfileInfoByIdV(Handle handle, unsigned id, ProfileInfo *info) {
+    ENTER(handle, GPU);
+    TRY(may_list_profiles(gpu));
+    REQUIRE(profile_with_id(gpu, id), INVALID_ARGUMENT);
+    return fill_profile_info(profile_with_id(gpu, id), info);
+}
+
+int nvmlDeviceGetGpuInstancePossiblePlacements_v2(Handle handle, unsigned id, Placement *out, unsigned *count) {
+    ENTER(handle, GPU);
+    TRY(may_list_profiles(gpu));
+    const Profile *profile = profile_with_id(gpu, id);
+    REQUIRE(profile, INVALID_ARGUMENT);
+    unsigned room = *count;
+    *count = __builtin_popcount(profile->start_bits);
+    if (!out) return OK;
+    REQUIRE(*count <= room, INSUFFICIENT_SIZE);
+    for (unsigned start = 0; start < 32; start++)
+        if (profile->start_bits >> start & 1) *out++ = (Placement){start, profile->size};
+    return OK;
+}
+
+static int has_room(const Gpu *gpu, const Placement *wanted) {
+    for (int i = 0; i < MAX_SLOTS; i++) {
+        unsigned start = gpu->instances[i].start, end = start + profile_of(gpu, i)->size;
+        if (gpu->instances[i].live && start < wanted->start + wanted->size && wanted->start < end) return 0;
+    }
+    return 1;
+}
+
+int nvmlDeviceCreateGpuInstanceWithPlacement(Handle handle, unsigned id, const Placement *wanted, Handle *out) {
+    ENTER(handle, GPU);
+    TRY(may_configure(gpu));
+    const Profile *profile = profile_with_id(gpu, id);
+    REQUIRE(profile && wanted->size == profile->size, INVALID_ARGUMENT);
+    REQUIRE(wanted->start < 32 && profile->start_bits >> wanted->start & 1, INVALID_ARGUMENT);
+    REQUIRE(has_room(gpu, wanted), INSUFFICIENT_RESOURCES);
+    for (int i = 0; i < MAX_SLOTS; i++) {
+        if (gpu->instances[i].live) continue;
+        gpu->instances[i] = (Instance){1, profile - gpu->profiles, wanted->start};
+        gpu->changes++;
+        *out = handle_of(INSTANCE, gpu, i);
+        return OK;
+    }
+    return INSUFFICIENT_RESOURCES;
+}
+
+int nvmlDeviceGetGpuInstances(Handle handle, unsigned id, Handle *out, unsigned *count) {
+    ENTER(handle, GPU);
+    TRY(may_configure(gpu));
+    REQUIRE(profile_with_id(gpu, id) && out, INVALID_ARGUMENT);
+    *count = 0;
+    for (int i = 0; i < MAX_SLOTS; i++)
+        if (gpu->instances[i].live && profile_of(gpu, i)->id == id)
+            out[(*count)++] = handle_of(INSTANCE, gpu, i);
+    return OK;
+}
+
+int nvmlDeviceGetGpuInstanceById(Handle handle, unsigned id, Handle *out) {
+    ENTER(handle, GPU);
+    TRY(may_configure(gpu));
+    unsigned instance = id - FIRST_INSTANCE_ID;
+    REQUIRE(instance < MAX_SLOTS && gpu->instances[instance].live, NOT_FOUND);
+    *out = handle_of(INSTANCE, gpu, instance);
+    return OK;
+}
+
+int nvmlGpuInstanceGetInfo(Handle handle, InstanceInfo *info) {
+    ENTER(handle, INSTANCE);
+    const Profile *profile = profile_of(gpu, slot);
+    Placement placement = {gpu->instances[slot].start, profile->size};
+    *info = (InstanceInfo){handle_of(GPU, gpu, 0), FIRST_INSTANCE_ID + slot, profile->id, placement};
+    return OK;
+}
+
+static unsigned compute_slices_used(const Gpu *gpu, int instance) {
+    unsigned used = 0;
+    for (const Device *device = gpu->devices; device < gpu->devices + MAX_SLOTS; device++)
+        if (device->live && device->instance == instance) used += device->slices;
+    return used;
+}
+
+int nvmlGpuInstanceDestroy(Handle handle) {
+    ENTER(handle, INSTANCE);
+    TRY(may_configure(gpu));
+    REQUIRE(!compute_slices_used(gpu, slot), IN_USE);
+    gpu->instances[slot].live = 0;
+    gpu->changes++;
+    return OK;
+}
+
+/* ---- Compute instances and MIG devices ---- */
+
+static int compute_profile(const Gpu *gpu, int instance, unsigned index, ComputeProfileInfo *info) {
+    static const unsigned slices_by_index[COMPUTE_PROFILE_INDICES] = {1, 2, 3, 4, 7, 8, 6, 1, 7};
+    REQUIRE(index < COMPUTE_PROFILE_INDICES, INVALID_ARGUMENT);
+    const Profile *profile = profile_of(gpu, instance), *smallest = &gpu->profiles[0];
+    unsigned slices = slices_by_index[index];
+    int has_extra_sms = profile->compute == 1 && profile->sms > smallest->sms;
+    REQUIRE(slices <= profile->compute && slices != 6, NOT_SUPPORTED);
+    REQUIRE(index != DOUBLE_MEMORY_INDEX || has_extra_sms, NOT_SUPPORTED);
+    info->id = FIRST_COMPUTE_PROFILE_ID + index, info->slices = slices;
+    info->max_instances = profile->compute / slices;
+    info->sms = has_extra_sms && index == 0 ? smallest->sms : profile->sms * slices / profile->compute;
+    return OK;
+}
+
+int nvmlGpuInstanceGetComputeInstanceProfileInfoV(Handle handle, unsigned index, unsigned engines,
+                                                  ComputeProfileInfo *info) {
+    ENTER(handle, INSTANCE);
+    REQUIRE(info->version == STRUCT_VERSION(ComputeProfileInfo, 2), VERSION_MISMATCH);
+    REQUIRE(engines == 0, INVALID_ARGUMENT);
+    return compute_profile(gpu, slot, index, info);
+}
+
+int nvmlGpuInstanceCreateComputeInstance(Handle handle, unsigned id, Handle *out) {
+    ENTER(handle, INSTANCE);
+    TRY(may_configure(gpu));
+    ComputeProfileInfo info;
+    unsigned index = id - FIRST_COMPUTE_PROFILE_ID, used = compute_slices_used(gpu, slot);
+    TRY(compute_profile(gpu, slot, index, &info));
+    REQUIRE(index != NVLINK_INDEX, NOT_SUPPORTED);
+    REQUIRE(used + info.slices <= profile_of(gpu, slot)->compute, INSUFFICIENT_RESOURCES);
+    for (int i = 0; i < MAX_SLOTS; i++) {
+        if (gpu->devices[i].live) continue;
+        Device device = {1, slot, index, info.slices, info.sms, ""};
+        /* The same slice, cut again, has the same UUID. */
+        snprintf(device.uuid, TEXT, "MIG-%.8s-%04x-%04x-%04x-000000000000", gpu->uuid + 4,
+                 profile_of(gpu, slot)->id, gpu->instances[slot].start, used);
+        gpu->devices[i] = device;
+        gpu->changes++;
+        *out = handle_of(COMPUTE, gpu, i);
+        return OK;
+    }
+    return INSUFFICIENT_RESOURCES;
+}
+
+int nvmlGpuInstanceGetComputeInstances(Handle handle, unsigned id, Handle *out, unsigned *count) {
+    ENTER(handle, INSTANCE);
+    TRY(may_configure(gpu));
+    ComputeProfileInfo info;
+    unsigned index = id - FIRST_COMPUTE_PROFILE_ID;
+    TRY(compute_profile(gpu, slot, index, &info));
+    *count = 0;
+    for (int i = 0; i < MAX_SLOTS; i++)
+        if (gpu->devices[i].live && gpu->devices[i].instance == slot && gpu->devices[i].profile_index == index)
+            out[(*count)++] = handle_of(COMPUTE, gpu, i);
+    return OK;
+}
+
+int nvmlComputeInstanceDestroy(Handle handle) {
+    ENTER(handle, COMPUTE);
+    TRY(may_configure(gpu));
+    REQUIRE(!process_count(gpu, slot), IN_USE);
+    gpu->devices[slot].live = 0;
+    gpu->changes++;
+    return OK;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(Handle handle, unsigned *count) {
+    ENTER(handle, GPU);
+    *count = gpu->mode == NO_MIG ? 0 : MAX_SLOTS;
+    return OK;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(Handle handle, unsigned index, Handle *out) {
+    ENTER(handle, GPU);
+    REQUIRE(gpu->mode == 1, NOT_SUPPORTED);
+    REQUIRE(index < MAX_SLOTS, INVALID_ARGUMENT);
+    REQUIRE(gpu->devices[index].live, NOT_FOUND);
+    *out = handle_of(DEVICE, gpu, index);
+    return OK;
+}
+
+int nvmlDeviceGetGpuInstanceId(Handle handle, unsigned *id) {
+    ENTER(handle, DEVICE);
+    *id = FIRST_INSTANCE_ID + gpu->devices[slot].instance;
+    return OK;
+}
+
+int nvmlDeviceGetAttributes_v2(Handle handle, Attributes *out) {
+    ENTER(handle, DEVICE);
+    const Device *device = &gpu->devices[slot];
+    const Profile *profile = profile_of(gpu, device->instance);
+    *out = (Attributes){device->sms, {0}, profile->compute, device->slices, profile->memory_mib};
+    return OK;
+}
