@@ -3,6 +3,7 @@
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import orjson
 import psutil
@@ -115,13 +116,14 @@ class EmulatedGpu:
     def _processes(self, device: str) -> list[psutil.Process]:
         if parent := self._parent(device):
             with suppress(psutil.Error):
-                return parent.children(recursive=True)
+                return [child for child in parent.children(recursive=True) if _is_alive(child)]
         return []
 
     def _save(self) -> None:
         if self._state_file:
             state = {
                 "version": FORMAT_VERSION,
+                "model": self._model.name,
                 "slices": [list(s) for s in self._slices],
                 "parents": self._parents,
             }
@@ -132,10 +134,26 @@ class EmulatedGpu:
 
     def _load(self) -> None:
         if self._state_file and self._state_file.exists():
-            state = orjson.loads(self._state_file.read_bytes())
-            if state["version"] > FORMAT_VERSION:
-                raise GpuError(f"{self._state_file} is from a newer slicewise; upgrade this one")
+            try:
+                self._restore(orjson.loads(self._state_file.read_bytes()))
+            except OSError as error:
+                raise GpuError(f"cannot read {self._state_file}: {error.strerror}") from None
+            except (ValueError, TypeError, KeyError, AttributeError):
+                raise GpuError(f"{self._state_file} is damaged; delete it to start with no slices") from None
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if state["version"] > FORMAT_VERSION:
+            raise GpuError(f"{self._state_file} is from a newer slicewise; upgrade this one")
+        # Another model in this place is another GPU, which starts empty.
+        if state["model"] == self._model.name:
             self._slices = {Slice(*slice_) for slice_ in state["slices"]}
             self._parents = {
                 device: (pid, created_s) for device, (pid, created_s) in state["parents"].items()
             }
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """A process that has exited holds no GPU, even before its parent reaps it."""
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
