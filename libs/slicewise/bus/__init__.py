@@ -1,0 +1,47 @@
+"""The ordered, durable topics that join the services: Kafka, or one SQLite file."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from slicewise.bus.protocol import Bus
+from slicewise.errors import BadInput
+
+
+def default_state_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "slicewise"
+
+
+def resolve_address(address: str | os.PathLike[str] | None) -> str:
+    """The address given, else `SLICEWISE_BUS`, else the user's state folder."""
+    text = os.fspath(address or os.environ.get("SLICEWISE_BUS") or default_state_folder())
+    if is_kafka(text):
+        return text
+    host, _, port = text.rpartition(":")
+    if "://" in text or (host and port.isdigit() and "/" not in text):
+        raise BadInput(f"{text!r} is not a bus; write kafka://HOST:PORT, or the path of a state folder")
+    return str(Path(text).expanduser().absolute())
+
+
+def is_kafka(address: str) -> bool:
+    return address.startswith("kafka://")
+
+
+@asynccontextmanager
+async def open_bus(address: str | os.PathLike[str] | None, *, create: bool = False) -> AsyncIterator[Bus]:
+    """Services pass `create`. A client does not, so a mistyped folder is an error, not a new bus."""
+    address = resolve_address(address)
+    bus: Bus
+    if is_kafka(address):
+        from slicewise.bus.kafka import KafkaBus
+
+        bus = KafkaBus(address)
+    else:
+        from slicewise.bus.embedded import EmbeddedBus
+
+        bus = EmbeddedBus(Path(address), create=create)
+    try:
+        yield bus
+    finally:
+        await bus.close()

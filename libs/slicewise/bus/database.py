@@ -1,0 +1,158 @@
+"""The embedded bus's file: its tables, and every statement run on them."""
+
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from slicewise.bus.protocol import BATCH_RECORDS, Fenced, Message, Record
+from slicewise.bus.topics import Topic
+from slicewise.errors import BadInput, Unavailable
+
+FORMAT_VERSION = 1
+_BUSY_TIMEOUT_S = 30
+_TABLES = (
+    "CREATE TABLE topics (name TEXT PRIMARY KEY, keeps TEXT, max_age_s REAL, max_bytes INTEGER)",
+    # Offsets are shared by all topics and never used again.
+    "CREATE TABLE records (offset INTEGER PRIMARY KEY AUTOINCREMENT, topic TEXT NOT NULL,"
+    " time_s REAL NOT NULL, key TEXT, value BLOB)",
+    "CREATE INDEX by_topic ON records (topic, offset)",
+    "CREATE INDEX by_key ON records (topic, key, offset) WHERE key IS NOT NULL",
+    "CREATE TABLE groups (name TEXT PRIMARY KEY, offset INTEGER NOT NULL)",
+    "CREATE TABLE leases (topic TEXT PRIMARY KEY, generation INTEGER NOT NULL)",
+)
+
+
+class Database:
+    """One connection, for one thread at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._keeps: dict[str, str] = {}
+        with self._errors():
+            self._sql = sqlite3.connect(path, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
+            self._sql.execute("PRAGMA synchronous = FULL")
+            # Trimmed requests held environments.
+            self._sql.execute("PRAGMA secure_delete = FAST")
+
+    def close(self) -> None:
+        self._sql.close()
+
+    def format_version(self) -> int:
+        version: int = self._query("PRAGMA user_version")[0][0]
+        if version > FORMAT_VERSION:
+            raise BadInput(f"{self._path} has format {version}, from a newer slicewise; upgrade this one")
+        return version
+
+    def initialise(self) -> None:
+        self._query("PRAGMA journal_mode = WAL")
+        with self._transaction():
+            for statement in _TABLES:
+                self._sql.execute(statement)
+            self._sql.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def data_version(self) -> int:
+        """Changes whenever another connection commits."""
+        version: int = self._query("PRAGMA data_version")[0][0]
+        return version
+
+    def create(self, topics: Iterable[Topic]) -> None:
+        with self._transaction():
+            rows = [(topic.name, topic.keeps, topic.max_age_s, topic.max_bytes) for topic in topics]
+            self._sql.executemany("INSERT OR IGNORE INTO topics VALUES (?, ?, ?, ?)", rows)
+
+    def topics(self) -> set[str]:
+        self._keeps = dict(self._query("SELECT name, keeps FROM topics"))
+        return set(self._keeps)
+
+    def require(self, topic: str) -> None:
+        if topic not in self._keeps and topic not in self.topics():
+            raise Unavailable(f"{self._path} has no topic {topic}; start `slicewise dev` or the services")
+
+    def append(self, messages: Sequence[Message], lease: tuple[str, int] | None = None) -> None:
+        with self._transaction():
+            if lease:
+                self.check_lease(*lease)
+            now_s = time.time()
+            for message in messages:
+                self.require(message.topic)
+                if self._keeps[message.topic] == "latest":
+                    self._sql.execute(
+                        "DELETE FROM records WHERE topic = ? AND key = ?", (message.topic, message.key)
+                    )
+                self._sql.execute(
+                    "INSERT INTO records (topic, time_s, key, value) VALUES (?, ?, ?, ?)",
+                    (message.topic, now_s, message.key, message.value),
+                )
+
+    def fetch(self, topics: Sequence[str], offset: int, key: str | None) -> list[Record]:
+        rows = self._query(
+            "SELECT topic, 0, offset, time_s, key, CAST(value AS BLOB) FROM records"
+            f" WHERE topic IN ({', '.join('?' * len(topics))}) AND offset >= ?"
+            f" {'' if key is None else 'AND key = ?'} ORDER BY offset LIMIT {BATCH_RECORDS}",
+            (*topics, offset) if key is None else (*topics, offset, key),
+        )
+        return [Record(*row) for row in rows]
+
+    def end_offset(self) -> int:
+        offset: int = self._query("SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence")[0][0]
+        return offset
+
+    def group_offset(self, name: str) -> int:
+        offset: int = self._query("SELECT coalesce(max(offset), 0) FROM groups WHERE name = ?", (name,))[0][0]
+        return offset
+
+    def set_group_offset(self, name: str, offset: int) -> None:
+        self._query("INSERT OR REPLACE INTO groups VALUES (?, ?)", (name, offset))
+
+    def take_lease(self, topic: str) -> int:
+        generation: int = self._query(
+            "INSERT INTO leases VALUES (?, 1) ON CONFLICT DO UPDATE SET generation = generation + 1"
+            " RETURNING generation",
+            (topic,),
+        )[0][0]
+        return generation
+
+    def check_lease(self, topic: str, generation: int) -> None:
+        if self._query("SELECT generation FROM leases WHERE topic = ?", (topic,)) != [(generation,)]:
+            raise Fenced(f"another instance has taken over {topic}")
+
+    def trim_read(self, topic: Topic, before_offset: int) -> None:
+        self._query(
+            "DELETE FROM records WHERE topic = ? AND offset < ? AND time_s < ?",
+            (topic.name, before_offset, time.time() - topic.max_age_s),
+        )
+
+    def apply_limits(self) -> None:
+        for name, keeps, max_age_s, max_bytes in self._query("SELECT * FROM topics WHERE keeps != 'unread'"):
+            only_deletions = "AND value IS NULL" if keeps == "latest" else ""
+            self._query(
+                f"DELETE FROM records WHERE topic = ? AND time_s < ? {only_deletions}",
+                (name, time.time() - max_age_s),
+            )
+            if keeps == "recent":
+                self._query(
+                    "DELETE FROM records WHERE topic = :name AND offset <= (SELECT max(offset) FROM ("
+                    " SELECT offset, sum(length(value)) OVER (ORDER BY offset DESC) AS newer_bytes"
+                    " FROM records WHERE topic = :name) WHERE newer_bytes > :max_bytes)",
+                    {"name": name, "max_bytes": max_bytes},
+                )
+
+    def _query(self, statement: str, parameters: Sequence[object] | dict[str, object] = ()) -> list[Any]:
+        with self._errors():
+            return self._sql.execute(statement, parameters).fetchall()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._errors(), self._sql:
+            self._sql.execute("BEGIN IMMEDIATE")
+            yield
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise Unavailable(f"cannot use {self._path}: {error}") from error

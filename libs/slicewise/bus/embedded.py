@@ -1,0 +1,195 @@
+"""The bus in one SQLite file, for the processes of one machine."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from slicewise.bus.database import Database
+from slicewise.bus.protocol import BATCH_RECORDS, END, Message, Record
+from slicewise.bus.topics import Topic
+from slicewise.errors import BadInput, Unavailable
+from slicewise.locks import hold_lock, try_lock
+
+T = TypeVar("T")
+FILE_NAME = "bus.sqlite"
+_POLL_S = 0.005
+_STANDBY_POLL_S = 0.1
+
+
+class EmbeddedBus:
+    """Writes wait for the disk in a thread. Reads never block, and stay in the event loop."""
+
+    def __init__(self, folder: Path, *, create: bool) -> None:
+        self.address = str(folder)
+        self._folder = folder
+        path = folder / FILE_NAME
+        if create:
+            _create_file(path)
+        elif not _exists(path):
+            raise Unavailable(f"there is no bus in {folder}; start `slicewise dev`, or name one with --bus")
+        self._reading = Database(path)
+        if self._reading.format_version() == 0:
+            raise Unavailable(f"the bus in {folder} is still being made; try again")
+        self._writing = Database(path)
+        self._thread = ThreadPoolExecutor(1, "bus")
+        self._changed = asyncio.Event()
+        self._data_version = self._reading.data_version()
+        self._poller: asyncio.TimerHandle | None = None
+        self._waiting = 0
+
+    async def close(self) -> None:
+        if self._poller:
+            self._poller.cancel()
+        self._thread.shutdown()
+        self._writing.close()
+        self._reading.close()
+
+    async def create(self, topics: Iterable[Topic]) -> None:
+        await self._write(lambda database: database.create(topics))
+
+    async def topics(self) -> set[str]:
+        return self._reading.topics()
+
+    async def send(self, messages: Sequence[Message]) -> None:
+        await self._write(lambda database: database.append(messages))
+
+    async def trim(self, topic: Topic, partition: int, before_offset: int) -> None:
+        await self._write(lambda database: database.trim_read(topic, before_offset))
+        # No broker does this for the other topics.
+        await self._write(Database.apply_limits)
+
+    @asynccontextmanager
+    async def reader(
+        self, topic: str, *, offset: int = 0, key: str | None = None
+    ) -> AsyncIterator["_Reader"]:
+        self._reading.require(topic)
+        yield _Reader(self, lambda: [topic], self._reading.end_offset() if offset == END else offset, key)
+
+    @asynccontextmanager
+    async def group(self, name: str, topic: str) -> AsyncIterator["_GroupReader"]:
+        """One member reads everything; the others stand by."""
+
+        def family() -> list[str]:
+            return [found for found in self._reading.topics() if found.partition(".")[0] == topic]
+
+        async with self._exclusive(f"group-{name}"):
+            yield _GroupReader(self, family, name)
+
+    @asynccontextmanager
+    async def lease(self, topic: str) -> AsyncIterator["_Lease"]:
+        async with self._exclusive(topic):
+            yield _Lease(self, topic, await self._write(lambda database: database.take_lease(topic)))
+
+    @asynccontextmanager
+    async def _exclusive(self, name: str) -> AsyncIterator[None]:
+        while not (lock := try_lock(self._folder / f"{name}.lock")):
+            await asyncio.sleep(_STANDBY_POLL_S)
+        with lock:
+            yield
+
+    async def _write(self, action: Callable[[Database], T]) -> T:
+        result = await asyncio.get_running_loop().run_in_executor(self._thread, action, self._writing)
+        self._wake_if_changed()
+        return result
+
+    async def _wait_for_change(self, timeout_s: float) -> None:
+        self._waiting += 1
+        self._poller = self._poller or asyncio.get_running_loop().call_later(_POLL_S, self._poll)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    await self._changed.wait()
+        finally:
+            self._waiting -= 1
+
+    def _poll(self) -> None:
+        self._poller = asyncio.get_running_loop().call_later(_POLL_S, self._poll) if self._waiting else None
+        self._wake_if_changed()
+
+    def _wake_if_changed(self) -> None:
+        if (version := self._reading.data_version()) != self._data_version:
+            self._data_version = version
+            self._changed.set()
+            self._changed = asyncio.Event()
+
+
+class _Reader:
+    def __init__(
+        self, bus: EmbeddedBus, topics: Callable[[], list[str]], offset: int, key: str | None
+    ) -> None:
+        self._bus = bus
+        self._topics = topics
+        self._offset = offset
+        self._key = key
+
+    async def read(self, timeout_s: float) -> list[Record]:
+        # Without this, a reader with a long backlog would never let other tasks run.
+        await asyncio.sleep(0)
+        deadline_s = time.monotonic() + timeout_s
+        while not (records := self._fetch()) and (left_s := deadline_s - time.monotonic()) > 0:
+            await self._bus._wait_for_change(left_s)
+        return records
+
+    async def backlog(self) -> AsyncIterator[list[Record]]:
+        # It reads until nothing is left: compaction can move a key past any end fixed beforehand.
+        while True:
+            records = await self.read(0)
+            if records:
+                yield records
+            if len(records) < BATCH_RECORDS:
+                return
+
+    def _fetch(self) -> list[Record]:
+        if records := self._bus._reading.fetch(self._topics(), self._offset, self._key):
+            self._offset = records[-1].offset + 1
+        return records
+
+
+class _GroupReader(_Reader):
+    def __init__(self, bus: EmbeddedBus, topics: Callable[[], list[str]], name: str) -> None:
+        super().__init__(bus, topics, bus._reading.group_offset(name), None)
+        self._name = name
+
+    async def commit(self) -> None:
+        await self._bus._write(lambda database: database.set_group_offset(self._name, self._offset))
+
+
+class _Lease:
+    def __init__(self, bus: EmbeddedBus, topic: str, generation: int) -> None:
+        self._bus = bus
+        self._lease = topic, generation
+
+    async def commit(self, messages: Sequence[Message]) -> None:
+        if messages:
+            await self._bus._write(lambda database: database.append(messages, self._lease))
+        else:
+            self._bus._reading.check_lease(*self._lease)
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError as error:
+        raise Unavailable(f"cannot open {path}: {error.strerror}; a bus is private to its owner") from None
+
+
+def _create_file(path: Path) -> None:
+    """The file holds environments, so only its owner may read it."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with hold_lock(path.with_name("create.lock")):
+            # Closing any descriptor of the file would drop this process's SQLite locks on it.
+            if not path.exists():
+                path.touch(mode=0o600)
+            database = Database(path)
+            if database.format_version() == 0:
+                database.initialise()
+            database.close()
+    except OSError as error:
+        raise BadInput(
+            f"cannot keep state in {path.parent}: {error.strerror}; choose another folder"
+        ) from None

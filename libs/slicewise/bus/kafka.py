@@ -1,0 +1,195 @@
+"""The bus on Apache Kafka."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
+from aiokafka.partitioner import DefaultPartitioner
+
+from slicewise.bus import kafka_topics
+from slicewise.bus.kafka_address import KafkaAddress
+from slicewise.bus.kafka_clients import consumer, guarded, producer, send_all
+from slicewise.bus.protocol import BATCH_RECORDS, END, Fenced, Message, Record
+from slicewise.bus.topics import Topic
+from slicewise.errors import Unavailable
+
+_NEW_TOPIC_DELAY_MS = 5000
+
+
+class KafkaBus:
+    def __init__(self, address: str) -> None:
+        self._address = KafkaAddress.parse(address)
+        self.address = str(self._address)
+        self._partitions: dict[str, int] = {}
+        self._producer: AIOKafkaProducer | None = None
+        self._producer_lock = asyncio.Lock()
+        self._producer_stack = AsyncExitStack()
+
+    async def close(self) -> None:
+        self._producer = None
+        await self._producer_stack.aclose()
+
+    async def create(self, topics: Iterable[Topic]) -> None:
+        await kafka_topics.create_topics(self._address, list(topics))
+
+    async def topics(self) -> set[str]:
+        self._partitions = await kafka_topics.list_topics(self._address)
+        return set(self._partitions)
+
+    async def trim(self, topic: Topic, partition: int, before_offset: int) -> None:
+        await kafka_topics.trim(self._address, topic, partition, before_offset)
+
+    async def send(self, messages: Sequence[Message]) -> None:
+        for topic in {message.topic for message in messages}:
+            await self._require(topic)
+        async with self._producer_lock:
+            client = self._producer or await self._producer_stack.enter_async_context(producer(self._address))
+            self._producer = client
+        try:
+            async with guarded(self._address):
+                await send_all(client, self._address.prefix, messages)
+        except Unavailable:
+            # A producer that failed may be stuck for good; the next send makes a new one.
+            if client is self._producer:
+                await self.close()
+            raise
+
+    @asynccontextmanager
+    async def reader(
+        self, topic: str, *, offset: int = 0, key: str | None = None
+    ) -> AsyncIterator["_Reader"]:
+        await self._require(topic)
+        numbers = list(range(self._partitions[topic]))
+        if key is not None:
+            numbers = [DefaultPartitioner()(key.encode(), numbers, numbers)]
+        partitions = [TopicPartition(self._address.prefix + topic, number) for number in numbers]
+        async with consumer(self._address) as client:
+            async with guarded(self._address):
+                client.assign(partitions)
+                starts = await (client.end_offsets if offset == END else client.beginning_offsets)(partitions)
+                for partition, start in starts.items():
+                    client.seek(partition, max(start, offset))
+            yield _Reader(self._address, client, key)
+
+    @asynccontextmanager
+    async def group(self, name: str, topic: str) -> AsyncIterator["_GroupReader"]:
+        await self._require(topic)
+        prefix = self._address.prefix
+        async with consumer(
+            self._address, group_id=prefix + name, metadata_max_age_ms=_NEW_TOPIC_DELAY_MS
+        ) as client:
+            client.subscribe(pattern=rf"^{re.escape(prefix + topic)}(\..+)?$")
+            yield _GroupReader(self._address, client, None)
+
+    @asynccontextmanager
+    async def lease(self, topic: str) -> AsyncIterator["_Lease"]:
+        """A consumer group elects the owner; the transactional id fences the owner before."""
+        await self._require(topic)
+        name = self._address.prefix + topic
+        async with consumer(self._address, group_id=name) as client:
+            election = _Election(client)
+            client.subscribe([name], listener=election)
+            member = asyncio.create_task(election.stay_in_group())
+            try:
+                await election.won.wait()
+                async with producer(self._address, transactional_id=name) as writer:
+                    yield _Lease(self._address, writer, election)
+            finally:
+                member.cancel()
+
+    async def _require(self, topic: str) -> None:
+        if topic not in self._partitions and topic not in await self.topics():
+            raise Unavailable(
+                f"Kafka at {self._address.servers} has no topic {self._address.prefix}{topic}; "
+                "start the services with `slicewise serve`, or check --bus"
+            )
+
+
+class _Reader:
+    def __init__(self, address: KafkaAddress, client: AIOKafkaConsumer, key: str | None) -> None:
+        self._address = address
+        self._client = client
+        self._key = key
+
+    async def read(self, timeout_s: float) -> list[Record]:
+        async with guarded(self._address, timeout_s=None):
+            batches = await self._client.getmany(timeout_ms=timeout_s * 1000, max_records=BATCH_RECORDS)
+        records = [
+            Record(
+                partition.topic.removeprefix(self._address.prefix),
+                partition.partition,
+                found.offset,
+                found.timestamp / 1000,
+                found.key and found.key.decode(errors="replace"),
+                found.value,
+            )
+            for partition, batch in batches.items()
+            for found in batch
+        ]
+        return records if self._key is None else [record for record in records if record.key == self._key]
+
+    async def backlog(self) -> AsyncIterator[list[Record]]:
+        async with guarded(self._address):
+            ends = await self._client.end_offsets(list(self._client.assignment()))
+        # Transaction markers take offsets too, so only the position tells when the end is reached.
+        while (positions := await self._positions()) and any(positions[p] < ends[p] for p in ends):
+            async with guarded(self._address):
+                while not (records := await self.read(0.02)) and await self._positions() == positions:
+                    pass
+            if records:
+                yield records
+
+    async def _positions(self) -> dict[TopicPartition, int]:
+        return {partition: await self._client.position(partition) for partition in self._client.assignment()}
+
+
+class _GroupReader(_Reader):
+    async def commit(self) -> None:
+        async with guarded(self._address):
+            # After a rebalance the new owner reads these records again, which is allowed.
+            with suppress(CommitFailedError, IllegalStateError):
+                await self._client.commit()
+
+
+class _Election(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, client: AIOKafkaConsumer) -> None:
+        self._client = client
+        self.won = asyncio.Event()
+        self.lost = False
+
+    def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
+        """Every rebalance revokes first. Only the assignment that follows says who owns the topic."""
+
+    def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
+        self._client.pause(*assigned)
+        self.lost = self.won.is_set() and not assigned
+        if assigned:
+            self.won.set()
+
+    async def stay_in_group(self) -> None:
+        """A member that never polls is thrown out."""
+        while True:
+            try:
+                await self._client.getmany(timeout_ms=1000)
+            except KafkaError:
+                await asyncio.sleep(1)
+
+
+class _Lease:
+    def __init__(self, address: KafkaAddress, writer: AIOKafkaProducer, election: _Election) -> None:
+        self._address = address
+        self._writer = writer
+        self._election = election
+
+    async def commit(self, messages: Sequence[Message]) -> None:
+        if self._election.lost:
+            raise Fenced("another instance has taken over")
+        if messages:
+            # A failure leaves the transaction open. The next owner's start aborts it.
+            async with guarded(self._address):
+                await self._writer.begin_transaction()
+                await send_all(self._writer, self._address.prefix, messages)
+                await self._writer.commit_transaction()

@@ -1,0 +1,130 @@
+"""Makes, checks and trims topics on a broker."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import TopicAlreadyExistsError, for_code
+
+from slicewise.bus.kafka_address import KafkaAddress
+from slicewise.bus.kafka_clients import MAX_RECORD_BYTES, consumer, guarded
+from slicewise.bus.topics import REQUESTS, Topic
+from slicewise.errors import BadInput, Unavailable
+
+_MAX_REPLICAS = 3
+_SEGMENT_MS = 3600 * 1000
+
+
+def settings_of(topic: Topic, replicas: int) -> dict[str, str]:
+    age_ms = int(topic.max_age_s * 1000)
+    by_kind: dict[str, dict[str, object]] = {
+        "recent": {"retention.ms": age_ms, "retention.bytes": topic.max_bytes // topic.partitions},
+        # The reader trims these, as only it knows what was read.
+        "unread": {"retention.ms": -1, "retention.bytes": -1},
+        "latest": {
+            "cleanup.policy": "compact",
+            "delete.retention.ms": age_ms,
+            "max.compaction.lag.ms": age_ms,
+        },
+    }
+    common = {
+        "cleanup.policy": "delete",
+        "message.timestamp.type": "LogAppendTime",
+        "min.insync.replicas": max(1, replicas - 1),
+        "max.message.bytes": MAX_RECORD_BYTES,
+        "segment.ms": _SEGMENT_MS,
+    }
+    return {name: str(value) for name, value in (common | by_kind[topic.keeps]).items()}
+
+
+@asynccontextmanager
+async def _admin(address: KafkaAddress) -> AsyncIterator[AIOKafkaAdminClient]:
+    admin = AIOKafkaAdminClient(bootstrap_servers=address.servers)
+    try:
+        async with guarded(address):
+            await admin.start()
+            yield admin
+    finally:
+        await admin.close()
+
+
+async def list_topics(address: KafkaAddress) -> dict[str, int]:
+    """Partition counts by name. It asks for all topics, since asking for one can create it."""
+    async with _admin(address) as admin:
+        return await _partition_counts(admin, address.prefix)
+
+
+async def create_topics(address: KafkaAddress, topics: Sequence[Topic]) -> None:
+    async with _admin(address) as admin:
+        found = await _partition_counts(admin, address.prefix)
+        if missing := [topic for topic in topics if topic.name not in found]:
+            await _create(admin, address.prefix, missing)
+        while any(topic.name not in found for topic in topics):
+            await asyncio.sleep(0.02)
+            found = await _partition_counts(admin, address.prefix)
+        await _check(admin, address.prefix, topics, found)
+
+
+async def delete_topics(address: KafkaAddress, names: Sequence[str]) -> None:
+    async with _admin(address) as admin:
+        await admin.delete_topics([address.prefix + name for name in names])
+
+
+async def trim(address: KafkaAddress, topic: Topic, partition: int, before_offset: int) -> None:
+    where = TopicPartition(address.prefix + topic.name, partition)
+    async with consumer(address) as client, _admin(address) as admin:
+        young = (await client.offsets_for_times({where: int((time.time() - topic.max_age_s) * 1000)}))[where]
+        await admin.delete_records(
+            {where: RecordsToDelete(min(young.offset, before_offset) if young else before_offset)}
+        )
+
+
+async def _partition_counts(admin: AIOKafkaAdminClient, prefix: str) -> dict[str, int]:
+    return {
+        topic["topic"].removeprefix(prefix): len(topic["partitions"])
+        for topic in await admin.describe_topics()
+        if topic["topic"].startswith(prefix) and topic["partitions"]
+    }
+
+
+async def _create(admin: AIOKafkaAdminClient, prefix: str, topics: Sequence[Topic]) -> None:
+    replicas = min(_MAX_REPLICAS, len((await admin.describe_cluster())["brokers"]))
+    response = await admin.create_topics(
+        [
+            NewTopic(prefix + t.name, t.partitions, replicas, topic_configs=settings_of(t, replicas))
+            for t in topics
+        ]
+    )
+    for name, code, *message in response.topic_errors:
+        if code not in (0, TopicAlreadyExistsError.errno):
+            raise Unavailable(f"Kafka refused to create {name}: {for_code(code).__name__} {message}")
+
+
+async def _check(
+    admin: AIOKafkaAdminClient, prefix: str, topics: Sequence[Topic], found: dict[str, int]
+) -> None:
+    """Only what would lose data or order. Limits are the operator's to change."""
+    resources = [
+        ConfigResource(ConfigResourceType.TOPIC, prefix + topic.name, {"cleanup.policy": None})
+        for topic in topics
+    ]
+    policies = {
+        resource[3]: entries[0][1]
+        for response in await admin.describe_configs(resources)
+        for resource in response.resources
+        if (entries := resource[4])
+    }
+    for topic in topics:
+        name, policy = prefix + topic.name, settings_of(topic, 1)["cleanup.policy"]
+        fix = "delete the topic, or choose another prefix in --bus"
+        # Requests need no order, so a topic that a producer made first still serves.
+        if found[topic.name] != topic.partitions and topic != REQUESTS:
+            raise BadInput(f"{name} has {found[topic.name]} partitions but needs {topic.partitions}; {fix}")
+        if policies.get(name, policy) != policy:
+            raise BadInput(
+                f"{name} has cleanup.policy {policies[name]} but needs {policy}; alter it, or {fix}"
+            )

@@ -1,0 +1,114 @@
+"""What both buses promise. Topic names here never carry Kafka's prefix."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from slicewise.bus.topics import Topic
+from slicewise.errors import Unavailable
+from slicewise.events.base import Event
+from slicewise.events.codec import encode
+
+BATCH_RECORDS = 500
+END = -1
+"""As an offset: only what is appended from now on."""
+
+
+class Fenced(Unavailable):
+    """Another instance has taken over the lease. Nothing of the failed commit is visible."""
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    topic: str
+    key: str | None
+    value: bytes | None
+    """None deletes the key from a compacted topic."""
+
+    @classmethod
+    def of(cls, event: Event) -> "Message":
+        return cls(*event.route(), encode(event))
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    topic: str
+    partition: int
+    offset: int
+    """Rising within a partition, with gaps."""
+    time_s: float
+    key: str | None
+    value: bytes | None
+
+    @property
+    def origin(self) -> str:
+        return f"{self.topic}:{self.partition}:{self.offset}"
+
+
+class Reader(Protocol):
+    async def read(self, timeout_s: float) -> list[Record]:
+        """The next committed records as soon as there are any, or none after the timeout."""
+
+    def backlog(self) -> AsyncIterator[list[Record]]:
+        """At least all that was committed before this call, in batches."""
+
+
+class GroupReader(Protocol):
+    async def read(self, timeout_s: float) -> list[Record]: ...
+
+    async def commit(self) -> None:
+        """Mark all that was read as done. The rest goes to the group again."""
+
+
+class Lease(Protocol):
+    async def commit(self, messages: Sequence[Message]) -> None:
+        """Append all or none. Raises `Fenced` once the lease has passed on, even with no messages."""
+
+
+class Bus(Protocol):
+    """Failures raise `Unavailable`. Records with one key keep their order."""
+
+    @property
+    def address(self) -> str: ...
+
+    async def create(self, topics: Iterable[Topic]) -> None:
+        """Make the topics that are missing, and check the others."""
+
+    async def topics(self) -> set[str]: ...
+
+    async def send(self, messages: Sequence[Message]) -> None:
+        """Durable on return."""
+
+    def reader(
+        self, topic: str, *, offset: int = 0, key: str | None = None
+    ) -> AbstractAsyncContextManager[Reader]:
+        """Read without a group. An offset other than 0 or `END` suits only a topic of one partition."""
+
+    def group(self, name: str, topic: str) -> AbstractAsyncContextManager[GroupReader]:
+        """Share `topic` and every `topic.*` with the other members of a group, at least once."""
+
+    def lease(self, topic: str) -> AbstractAsyncContextManager[Lease]:
+        """Wait to become the one owner of a topic, and fence the owner before."""
+
+    async def trim(self, topic: Topic, partition: int, before_offset: int) -> None:
+        """Let go of records that are both read and past the topic's age limit."""
+
+    async def close(self) -> None: ...
+
+
+async def publish(bus: Bus, events: Iterable[Event]) -> None:
+    if messages := [Message.of(event) for event in events]:
+        await bus.send(messages)
+
+
+async def latest(reader: Reader) -> dict[str, bytes]:
+    """What a compacted topic holds now, by key."""
+    values: dict[str, bytes] = {}
+    async for records in reader.backlog():
+        for record in records:
+            if record.value is None:
+                values.pop(record.key or "", None)
+            elif record.key:
+                values[record.key] = record.value
+    return values

@@ -1,0 +1,49 @@
+"""Every topic, with its partitions and limits."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+DAY_S = 86400
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    partitions: int
+    keeps: Literal["recent", "unread", "latest"]
+    """`recent`: within the limits. `unread`: also whatever its reader has not read. `latest`: by key."""
+    max_age_s: float = DAY_S
+    """On a compacted topic, how long a deletion stays visible."""
+    max_bytes: int = GIB
+
+
+REQUESTS = Topic("requests", 6, "unread")
+TELEMETRY = Topic("telemetry", 12, "recent", max_bytes=12 * GIB)
+FORECAST_WINDOWS = Topic("predictor-windows-changelog", TELEMETRY.partitions, "latest")
+JOBS = Topic("jobs", 6, "latest")
+NODES = Topic("nodes", 1, "latest")
+LOGS = Topic("logs", 12, "recent", 7 * DAY_S, 6 * GIB)
+REJECTED = Topic("rejected", 1, "recent", 7 * DAY_S)
+SHARED = (REQUESTS, TELEMETRY, FORECAST_WINDOWS, JOBS, NODES, LOGS, REJECTED)
+
+
+def requests(name: str) -> Topic:
+    return replace(REQUESTS, name=name)
+
+
+def inbox(pool: str) -> Topic:
+    return Topic(f"inbox.{pool}", 1, "unread")
+
+
+def state(pool: str) -> Topic:
+    return Topic(f"state.{pool}", 1, "latest")
+
+
+def commands(pool: str) -> Topic:
+    return Topic(f"commands.{pool}", 12, "recent")
+
+
+def of_pool(pool: str) -> tuple[Topic, ...]:
+    """All that a pool's services need. The inbox comes last, since it tells admission of the pool."""
+    return *SHARED, state(pool), commands(pool), inbox(pool)

@@ -1,0 +1,79 @@
+"""What all events share, and the values that several of them carry."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, StringConstraints
+
+from slicewise.gpu.geometry import Slice
+
+VERSION = 1
+"""Raised only for a change that older readers cannot ignore. New fields need no new version."""
+
+DEFAULT = "default"
+"""The pool and the tenant of a request that names none."""
+
+# These end up in topic names and file names, so they are safe in both.
+ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$"
+Id = Annotated[str, StringConstraints(pattern=ID_PATTERN)]
+Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
+
+Restart = Literal["never", "on-oom", "early"]
+Outcome = Literal["succeeded", "failed", "oom", "restarted", "cancelled", "timed-out", "lost", "unplaced"]
+"""How an attempt ended. `unplaced` means that its process never existed, so it does not count."""
+
+
+class Event(BaseModel):
+    """Unknown fields are ignored, so that releases can be mixed during an upgrade."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+    version: int = VERSION
+
+    def route(self) -> tuple[str, str | None]:
+        """The topic and the key."""
+        raise NotImplementedError
+
+
+def job_key(pool: str, tenant: str, job_id: str) -> str:
+    return f"{pool}/{tenant}/{job_id}"
+
+
+def digest(parts: Iterable[str]) -> str:
+    return hashlib.blake2b("\0".join(parts).encode(), digest_size=8).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptRef:
+    key: Id
+    """Unique for ever: the pool's epoch and a serial number."""
+    job: str
+    """`pool/tenant/id`"""
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """One slice, or several undivided GPUs of one node."""
+
+    node: str
+    gpus: tuple[str, ...]
+    indices: tuple[int, ...]
+    model: str
+    profile: str
+    start: int
+    memory_mib: int
+    """Usable on each GPU."""
+    compute_share: float
+    emulated: bool
+
+    @property
+    def slice(self) -> Slice:
+        return Slice(self.profile, self.start)
+
+    def __str__(self) -> str:
+        label = "emulated " if self.emulated else ""
+        return f"{self.slice} on {label}GPU {','.join(map(str, self.indices))} of {self.node}"

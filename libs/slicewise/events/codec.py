@@ -1,0 +1,94 @@
+"""Events to JSON and back, with errors in words that a user can act on."""
+
+from typing import Any, Generic, TypeVar, get_args
+
+import orjson
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from slicewise.errors import BadInput, suggest
+from slicewise.events.base import VERSION, Event
+from slicewise.events.requests import MAX_REQUEST_BYTES, Cancel, Request, Submit
+from slicewise.textfile import decode as decode_text
+
+E = TypeVar("E", bound=Event)
+_MAX_PROBLEMS = 5
+_REQUESTS: dict[str, type[Request]] = {"submit": Submit, "cancel": Cancel}
+
+
+def encode(event: Event) -> bytes:
+    return event.__pydantic_serializer__.to_json(event)
+
+
+class Decoder(Generic[E]):
+    """Reads the events of one topic: `Decoder[Inbox](Inbox)`."""
+
+    def __init__(self, union: object) -> None:
+        members: tuple[Any, ...] = get_args(union) or (union,)
+        self._models: dict[str, type[E]] = {model.model_fields["type"].default: model for model in members}
+
+    def __call__(self, value: bytes | None) -> E:
+        fields = _parse_object(value or b"")
+        return validate(_model_for(fields, self._models, default=None), fields)
+
+
+def parse_request(value: bytes | None) -> dict[str, Any]:
+    """A request's fields, unchecked. Editors' byte-order marks and UTF-16 are accepted."""
+    if value and len(value) > MAX_REQUEST_BYTES:
+        raise BadInput(
+            f"the request has {len(value):,} bytes, over the limit of {MAX_REQUEST_BYTES:,}; "
+            "keep large data in files, or send less of the environment"
+        )
+    return _parse_object(decode_text(value or b""))
+
+
+def check_request(fields: dict[str, Any]) -> Request:
+    return validate(_model_for(fields, _REQUESTS, default="submit"), fields)
+
+
+def validate(model: type[E], fields: dict[str, Any]) -> E:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        # A misspelt field also shows as a missing one; the misspelling is the news.
+        problems = sorted(error.errors(include_input=False), key=lambda p: p["type"] != "extra_forbidden")
+        raise BadInput("; ".join(_describe(model, p) for p in problems[:_MAX_PROBLEMS])) from None
+
+
+def _parse_object(text: bytes | str) -> dict[str, Any]:
+    try:
+        fields = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise BadInput(
+            f"not valid JSON ({error.msg}, at character {error.pos}); send one JSON object per message"
+        ) from None
+    if not isinstance(fields, dict):
+        raise BadInput('not a JSON object; send one such as {"command": ["python", "train.py"]}')
+    return fields
+
+
+def _model_for(fields: dict[str, Any], models: dict[str, type[E]], default: str | None) -> type[E]:
+    version, name = fields.get("version", VERSION), fields.get("type", default)
+    if isinstance(version, int) and version > VERSION:
+        raise BadInput(f"version {version} is newer than this slicewise reads ({VERSION}); upgrade it")
+    if not isinstance(name, str):
+        raise BadInput(f"type must be a string; {suggest('', models)}")
+    if name not in models:
+        raise BadInput(f"unknown type {name[:40]!r}; {suggest(name, models)}")
+    return models[name]
+
+
+def _describe(model: type[Event], problem: ErrorDetails) -> str:
+    # Names under `env` are part of the environment too.
+    path = problem["loc"][:1] if problem["loc"][:1] == ("env",) else problem["loc"]
+    where = ".".join(str(part)[:40] for part in path)
+    match problem["type"]:
+        case "extra_forbidden":
+            known = suggest(str(path[0]), model.model_fields) if len(path) == 1 else "remove it"
+            return f"unknown field {where!r}, {known}"
+        case "missing":
+            return f"{where} is missing"
+        case "string_pattern_mismatch":
+            return f"{where} must be a short name of letters, digits, '-' and '_'"
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"{where}: {message}" if where else message

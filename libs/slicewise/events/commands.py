@@ -1,0 +1,70 @@
+"""What placement tells agents on `commands.<pool>`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from slicewise.events.base import AttemptRef, Event, Id, Name, Outcome, Place
+from slicewise.gpu.geometry import Slice
+
+
+class NodeCommand(Event):
+    """Obeyed only by the incarnation that it names, and only in sequence."""
+
+    pool: Name
+    node: Id
+    incarnation: int
+    sequence: int
+
+    def route(self) -> tuple[str, str | None]:
+        return f"commands.{self.pool}", self.node
+
+
+class Repartition(NodeCommand):
+    """Give a GPU this whole layout. The one slice `whole` means MIG mode off; anything else, on."""
+
+    type: Literal["repartition"] = "repartition"
+    gpu: str
+    layout: tuple[Slice, ...]
+
+
+class Start(NodeCommand):
+    """Run an attempt, once the repartitions before this command are done."""
+
+    type: Literal["start"] = "start"
+    attempt: AttemptRef
+    place: Place
+    command: tuple[str, ...]
+    env: dict[str, str] = Field(repr=False)
+    workdir: str | None = None
+    forecaster: str | None = None
+    horizon_s: float | None = None
+
+
+class Stop(NodeCommand):
+    """End an attempt. A restart is a stop, then a start on the place that was secured."""
+
+    type: Literal["stop"] = "stop"
+    attempt: AttemptRef
+    outcome: Outcome
+    reason: str
+    grace_s: float
+    checkpoint: bool = False
+    """Send SIGUSR1 in place of SIGTERM."""
+
+
+class Acknowledge(NodeCommand):
+    """The attempt's end is recorded, so the agent may forget it."""
+
+    type: Literal["acknowledge"] = "acknowledge"
+    attempt: AttemptRef
+
+
+class Resync(NodeCommand):
+    """Announce an incarnation greater than `above`. Obeyed out of sequence."""
+
+    type: Literal["resync"] = "resync"
+    above: int
+
+
+Command = Repartition | Start | Stop | Acknowledge | Resync

@@ -1,0 +1,121 @@
+"""What users produce to `requests`. Unlike other events, these refuse unknown fields."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
+
+from slicewise.errors import BadInput
+from slicewise.events.base import DEFAULT, Event, Id, Name, Restart
+from slicewise.units import check_duration_s, parse_duration_s, parse_memory_mib
+
+MAX_REQUEST_BYTES = 256 * 1024
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise BadInput("a process cannot be given a NUL character; remove it")
+    return text
+
+
+Text = Annotated[str, AfterValidator(_without_nul)]
+Label = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class _Request(Event):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    pool: Name = DEFAULT
+    tenant: Name = Field(DEFAULT, description="On `requests.<tenant>` the topic decides.")
+
+
+class Submit(_Request):
+    """Run a command on a GPU."""
+
+    type: Literal["submit"] = "submit"
+    id: Id | None = Field(None, description="The same id twice is one job. Default: a hash of the origin.")
+    command: list[Text] = Field(min_length=1, description="The program and its arguments. No shell is used.")
+    memory: str | None = Field(None, description="GPU memory with its unit, such as `12GiB`.")
+    profile: Label | None = Field(None, description="A MIG profile, such as `1g.10gb`.")
+    gpus: int | None = Field(None, ge=1, le=100_000, description="Whole GPUs, all in one node.")
+    gpu_model: Label | None = Field(None, description="Only this model, as `slicewise nodes` names it.")
+    workload: Label | None = Field(None, description="A name shared by runs that behave alike.")
+    priority: int = Field(0, ge=-(10**6), le=10**6, description="Larger is more urgent.")
+    time_limit: str | float | None = Field(None, description="Per attempt: `2h30m`, or a number of seconds.")
+    env: dict[Text, Text] = Field(default_factory=dict, repr=False, description="Environment variables.")
+    workdir: Text | None = Field(None, description="An absolute path on the node. Default: a new folder.")
+    checkpoints: bool = Field(False, description="The job saves its state on SIGUSR1, and resumes from it.")
+    restart: Restart = Field("early", description="When to run it again on a larger slice.")
+    retries: int = Field(0, ge=0, le=100, description="Further attempts after other failures.")
+
+    def route(self) -> tuple[str, str | None]:
+        return "requests", self.id
+
+    @property
+    def memory_mib(self) -> int:
+        return parse_memory_mib(self.memory) if self.memory else 0
+
+    @property
+    def time_limit_s(self) -> float | None:
+        return parse_duration_s(self.time_limit) if isinstance(self.time_limit, str) else self.time_limit
+
+    @field_validator("memory", mode="before")
+    @classmethod
+    def _check_memory(cls, memory: object) -> object:
+        if isinstance(memory, str | int | float):
+            parse_memory_mib(str(memory))
+        return memory
+
+    @field_validator("time_limit", mode="before")
+    @classmethod
+    def _check_time_limit(cls, limit: object) -> object:
+        if isinstance(limit, int | float) and not isinstance(limit, bool):
+            check_duration_s(limit)
+        elif limit is not None:
+            parse_duration_s(str(limit))
+        return limit
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _check_command(cls, command: object) -> object:
+        if isinstance(command, str):
+            raise BadInput('it must be a list, such as ["python", "train.py"] or ["sh", "-c", "..."]')
+        return command
+
+    @field_validator("env")
+    @classmethod
+    def _check_env(cls, env: dict[str, str]) -> dict[str, str]:
+        if any(not name or "=" in name for name in env):
+            raise BadInput('a name is empty or holds "="; write {"NAME": "value"}')
+        return env
+
+    @field_validator("workdir")
+    @classmethod
+    def _check_workdir(cls, workdir: str | None) -> str | None:
+        if workdir is not None and not workdir.startswith("/"):
+            raise BadInput("it must be an absolute path, since the node does not know where you are")
+        return workdir
+
+    @field_validator("profile")
+    @classmethod
+    def _plain_profile(cls, profile: str | None) -> str | None:
+        return profile and profile.strip().lower().removeprefix("nvidia.com/").removeprefix("mig-")
+
+    @model_validator(mode="after")
+    def _one_size(self) -> Self:
+        given = [name for name in ("memory", "profile", "gpus") if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise BadInput(f"{' and '.join(given)} each set the size; give one of them")
+        return self
+
+
+class Cancel(_Request):
+    """End a job, whether it waits or runs."""
+
+    type: Literal["cancel"] = "cancel"
+    id: Id
+
+    def route(self) -> tuple[str, str | None]:
+        return "requests", self.id
+
+
+Request = Submit | Cancel

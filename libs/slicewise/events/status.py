@@ -1,0 +1,121 @@
+"""What clients read: jobs, nodes, and messages that could not be used."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from slicewise.events.base import Event, Outcome, Place, job_key
+
+JobState = Literal["queued", "starting", "running", "succeeded", "failed", "cancelled", "rejected"]
+FINAL_STATES = frozenset({"succeeded", "failed", "cancelled", "rejected"})
+
+DecisionKind = Literal["size", "wait", "place", "restart", "retry", "stop", "node", "conflict", "end"]
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    time_s: float
+    kind: DecisionKind
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """`started_s` and `ended_s` are by the node's clock."""
+
+    number: int
+    key: str
+    place: Place
+    started_s: float | None = None
+    ended_s: float | None = None
+    outcome: Outcome | None = None
+    exit_code: int | None = None
+    peak_mib: float | None = None
+    log_file: str = ""
+
+
+class Job(Event):
+    """A job's latest state. It never holds the environment."""
+
+    type: Literal["job"] = "job"
+    id: str
+    tenant: str
+    pool: str
+    state: JobState
+    reason: str
+    attempts: int
+    exit_code: int | None
+    """Of the last attempt, once the job is over; 128 plus the number of a fatal signal."""
+    command: tuple[str, ...]
+    workdir: str | None
+    workload: str
+    digest: str
+    submitted_s: float
+    ended_s: float | None
+    history: tuple[Attempt, ...]
+    decisions: tuple[Decision, ...]
+
+    @property
+    def key(self) -> str:
+        return job_key(self.pool, self.tenant, self.id)
+
+    @property
+    def finished(self) -> bool:
+        return self.state in FINAL_STATES
+
+    def route(self) -> tuple[str, str | None]:
+        return "jobs", self.key
+
+
+@dataclass(frozen=True, slots=True)
+class SliceStatus:
+    profile: str
+    start: int
+    size: int
+    memory_mib: int
+    state: Literal["idle", "busy", "taken"]
+    job: str | None = None
+    used_mib: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class GpuStatus:
+    index: int
+    uuid: str
+    model: str | None
+    memory_mib: int
+    memory_slices: int
+    emulated: bool
+    mig: bool
+    problem: str
+    power_w: float | None
+    slices: tuple[SliceStatus, ...]
+
+
+class Node(Event):
+    """A node's layouts and health. Power and memory readings are up to ten seconds old."""
+
+    type: Literal["node"] = "node"
+    name: str
+    pool: str
+    state: Literal["ready", "lost"]
+    emulated: bool
+    updated_s: float
+    gpus: tuple[GpuStatus, ...]
+
+    def route(self) -> tuple[str, str | None]:
+        return "nodes", f"{self.pool}/{self.name}"
+
+
+class Rejected(Event):
+    """A message that could not be used. The original stays at `origin` until its topic is trimmed."""
+
+    type: Literal["rejected"] = "rejected"
+    origin: str
+    time_s: float
+    cause: str
+    message: str = ""
+    """The text with environment values withheld, cut at 64 KiB."""
+    size_bytes: int = 0
+
+    def route(self) -> tuple[str, str | None]:
+        return "rejected", None

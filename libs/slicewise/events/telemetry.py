@@ -1,0 +1,47 @@
+"""What agents report about running attempts: samples for the predictor, output for users."""
+
+from typing import Literal
+
+from slicewise.events.base import AttemptRef, Event, Name
+
+
+class _AboutAttempt(Event):
+    pool: Name
+    attempt: AttemptRef
+
+    def route(self) -> tuple[str, str | None]:
+        return "telemetry", self.attempt.job
+
+
+class Sample(_AboutAttempt):
+    """One reading, with all that a forecast needs."""
+
+    type: Literal["sample"] = "sample"
+    elapsed_s: float
+    used_mib: float
+    limit_mib: float
+    forecaster: str | None = None
+    """None where the job cannot be restarted early."""
+    horizon_s: float | None = None
+    gpu_power_w: float | None = None
+    """Of the whole GPU, neighbours included."""
+
+
+class SamplesEnded(_AboutAttempt):
+    """The attempt is over."""
+
+    type: Literal["samples-ended"] = "samples-ended"
+
+
+Telemetry = Sample | SamplesEnded
+
+
+class LogChunk(_AboutAttempt):
+    """Standard output and error, interleaved. `offset` counts bytes, so readers can drop repeats."""
+
+    type: Literal["log"] = "log"
+    offset: int
+    text: str
+
+    def route(self) -> tuple[str, str | None]:
+        return "logs", self.attempt.job

@@ -1,0 +1,152 @@
+"""A real Apache Kafka broker in KRaft mode, on loopback: in Docker where that answers, else from its jars."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+VERSION = "4.3.1"
+HERE = Path(__file__).parent
+JARS = HERE.parent.parent / ".cache" / f"kafka-{VERSION}"
+CLUSTER_ID = "c2xpY2V3aXNlLXRlc3RzIQ"
+
+
+class NoBroker(Exception):
+    pass
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def docker_answers() -> bool:
+    return (
+        bool(shutil.which("docker"))
+        and subprocess.run(["docker", "info"], capture_output=True).returncode == 0
+    )
+
+
+def settings(listen: str, port: int, controller_port: int) -> dict[str, object]:
+    return {
+        "process.roles": "broker,controller",
+        "node.id": 1,
+        "controller.quorum.voters": f"1@127.0.0.1:{controller_port}",
+        "listeners": f"PLAINTEXT://{listen}:{port},CONTROLLER://127.0.0.1:{controller_port}",
+        "advertised.listeners": f"PLAINTEXT://127.0.0.1:{port}",
+        "controller.listener.names": "CONTROLLER",
+        "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT",
+        "offsets.topic.replication.factor": 1,
+        "offsets.topic.num.partitions": 1,
+        "transaction.state.log.replication.factor": 1,
+        "transaction.state.log.min.isr": 1,
+        "transaction.state.log.num.partitions": 1,
+        "group.initial.rebalance.delay.ms": 0,
+        "auto.create.topics.enable": "false",
+    }
+
+
+class JarBroker:
+    """Can be killed and started again on the same data."""
+
+    def __init__(self, folder: Path) -> None:
+        self.port = free_port()
+        self._folder = folder
+        self._config = folder / "server.properties"
+        values = settings("127.0.0.1", self.port, free_port()) | {"log.dirs": folder / "data"}
+        self._config.write_text("".join(f"{name}={value}\n" for name, value in values.items()))
+        self._java = [
+            "java",
+            "-Xmx512m",
+            "-XX:+UseSerialGC",
+            "-XX:TieredStopAtLevel=1",
+            "-cp",
+            f"{fetch_jars()}/*",
+        ]
+        storage = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", str(self._config)]
+        subprocess.run([*self._java, *storage], check=True, capture_output=True)
+
+    def start(self) -> None:
+        with (self._folder / "broker.log").open("ab") as log:
+            self._process = subprocess.Popen(
+                [*self._java, "kafka.Kafka", str(self._config)],
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        wait_until_ready(self.port)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+def fetch_jars() -> Path:
+    if not (shutil.which("java") and (JARS.exists() or shutil.which("mvn"))):
+        raise NoBroker("a test broker needs Docker, or Java 17 and Maven; `make test` installs them")
+    if not JARS.exists():
+        draft = JARS.with_name(f"{JARS.name}.{os.getpid()}")
+        options = [f"-Dkafka.version={VERSION}", f"-DoutputDirectory={draft}"]
+        subprocess.run(
+            ["mvn", "-q", "-B", "-f", HERE / "pom.xml", *options, "dependency:copy-dependencies"], check=True
+        )
+        draft.rename(JARS)
+    return JARS
+
+
+def wait_until_ready(port: int) -> None:
+    """Docker accepts connections before the broker does, so this waits for an answer to ApiVersions."""
+    request = bytes.fromhex("0000000a 0012 0000 00000001 ffff")
+    deadline_s = time.monotonic() + 120
+    while time.monotonic() < deadline_s:
+        try:
+            with socket.create_connection(("127.0.0.1", port), timeout=5) as connection:
+                connection.sendall(request)
+                if connection.recv(4):
+                    return
+        except OSError:
+            pass
+        time.sleep(0.2)
+    raise NoBroker(f"the broker on port {port} did not start")
+
+
+@contextmanager
+def jar_broker() -> Iterator[JarBroker]:
+    with tempfile.TemporaryDirectory(prefix="slicewise-kafka-") as folder:
+        broker = JarBroker(Path(folder))
+        try:
+            broker.start()
+            yield broker
+        finally:
+            broker.kill()
+
+
+@contextmanager
+def docker_broker() -> Iterator[int]:
+    from testcontainers.core.container import DockerContainer
+
+    port = free_port()
+    container = DockerContainer(f"apache/kafka:{VERSION}")
+    container.ports[str(port)] = ("127.0.0.1", port)  # type: ignore[assignment]
+    for name, value in settings("0.0.0.0", port, 19093).items():
+        container.with_env("KAFKA_" + name.upper().replace(".", "_"), str(value))
+    with container:
+        wait_until_ready(port)
+        yield port
+
+
+@contextmanager
+def running_broker() -> Iterator[str]:
+    """Yields `HOST:PORT`."""
+    if docker_answers():
+        with docker_broker() as port:
+            yield f"127.0.0.1:{port}"
+    else:
+        with jar_broker() as broker:
+            yield f"127.0.0.1:{broker.port}"

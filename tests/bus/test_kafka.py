@@ -1,0 +1,70 @@
+from dataclasses import replace
+
+import pytest
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from slicewise.bus import open_bus, topics
+from slicewise.bus.kafka_address import KafkaAddress
+from slicewise.errors import BadInput, Unavailable
+from tests.broker import free_port
+
+
+def test_faust_can_import_this_aiokafka():
+    from faust.transport.drivers.aiokafka import Transport
+
+    assert "aiokafka" in Transport.driver_version
+
+
+async def settings_on_broker(address, topic):
+    where = KafkaAddress.parse(address)
+    admin = AIOKafkaAdminClient(bootstrap_servers=where.servers)
+    await admin.start()
+    try:
+        [response] = await admin.describe_configs(
+            [ConfigResource(ConfigResourceType.TOPIC, where.prefix + topic)]
+        )
+        [described] = await admin.describe_topics([where.prefix + topic])
+    finally:
+        await admin.close()
+    return {entry[0]: entry[1] for entry in response.resources[0][4]} | {
+        "partitions": len(described["partitions"])
+    }
+
+
+async def test_topics_get_their_settings(kafka_address):
+    async with open_bus(kafka_address) as bus:
+        await bus.create(topics.of_pool("main"))
+    expected = {
+        "inbox.main": {"partitions": 1, "retention.ms": "-1", "message.timestamp.type": "LogAppendTime"},
+        "state.main": {"partitions": 1, "cleanup.policy": "compact"},
+        "jobs": {"cleanup.policy": "compact"},
+        "requests": {"retention.ms": "-1", "retention.bytes": "-1"},
+        "telemetry": {"partitions": 12, "retention.ms": "86400000", "retention.bytes": str(2**30)},
+    }
+    for topic, wanted in expected.items():
+        assert wanted.items() <= (await settings_on_broker(kafka_address, topic)).items()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [({"partitions": 3}, "has 3 partitions but needs 1"), ({"keeps": "recent"}, "delete but needs compact")],
+)
+async def test_a_topic_made_wrongly_is_refused(kafka_address, wrong, message):
+    async with open_bus(kafka_address) as bus:
+        await bus.create([replace(topics.state("main"), **wrong)])
+        with pytest.raises(BadInput, match=message):
+            await bus.create([topics.state("main")])
+
+
+async def test_a_broker_that_is_down_is_named():
+    port = free_port()
+    async with open_bus(f"kafka://127.0.0.1:{port}") as bus:
+        with pytest.raises(Unavailable, match=f"Kafka at 127.0.0.1:{port}"):
+            await bus.topics()
+
+
+@pytest.mark.parametrize("address", ["kafka://", "kafka://host", "kafka://h:99999", "kafka://h:1?prefx=a"])
+def test_bad_addresses(address):
+    with pytest.raises(BadInput):
+        KafkaAddress.parse(address)
