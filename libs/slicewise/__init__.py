@@ -1,0 +1,23 @@
+"""Slicewise schedules jobs on shared NVIDIA GPUs. These names are its public Python interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from slicewise.errors import BadInput, SlicewiseError, Unavailable
+
+if TYPE_CHECKING:
+    from slicewise.client import AsyncClient
+    from slicewise.events.status import Job, Node
+    from slicewise.sync_client import Client
+
+__all__ = ["AsyncClient", "BadInput", "Client", "Job", "Node", "SlicewiseError", "Unavailable"]
+__version__ = "0.1.0"
+
+# Loaded on first use, which keeps `import slicewise` quick.
+_MODULES = {"AsyncClient": "client", "Client": "sync_client", "Job": "events.status", "Node": "events.status"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'slicewise' has no attribute {name!r}")
+    return getattr(import_module(f"slicewise.{_MODULES[name]}"), name)

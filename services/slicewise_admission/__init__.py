@@ -1,0 +1,1 @@
+"""Admission: checks each request, and hands it to its pool."""

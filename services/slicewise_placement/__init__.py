@@ -1,0 +1,1 @@
+"""Placement: owns a pool. It queues, sizes, places, repartitions and restarts."""

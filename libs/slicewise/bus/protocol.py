@@ -102,13 +102,18 @@ async def publish(bus: Bus, events: Iterable[Event]) -> None:
         await bus.send(messages)
 
 
-async def latest(reader: Reader) -> dict[str, bytes]:
+def fold(values: dict[str, bytes], records: Iterable[Record]) -> None:
+    """Apply a compacted topic's records to its table."""
+    for record in records:
+        if record.value is None:
+            values.pop(record.key or "", None)
+        elif record.key:
+            values[record.key] = record.value
+
+
+async def latest(reader: Reader, so_far: dict[str, bytes] | None = None) -> dict[str, bytes]:
     """What a compacted topic holds now, by key."""
-    values: dict[str, bytes] = {}
+    values = {} if so_far is None else so_far
     async for records in reader.backlog():
-        for record in records:
-            if record.value is None:
-                values.pop(record.key or "", None)
-            elif record.key:
-                values[record.key] = record.value
+        fold(values, records)
     return values

@@ -13,7 +13,7 @@ import structlog
 from slicewise.bus.protocol import Bus, Record
 from slicewise.bus.topics import Topic
 from slicewise.errors import BadInput, SlicewiseError, Unavailable
-from slicewise.events.redact import redact
+from slicewise.events.redact import rejection
 from slicewise.events.status import Rejected
 
 log = structlog.get_logger()
@@ -83,11 +83,7 @@ async def keep_trimming(bus: Bus, read_so_far: Callable[[], Iterable[tuple[Topic
 def set_aside(record: Record, error: Exception) -> Rejected:
     """The entry in `rejected` for a record that could not be used."""
     cause = str(error) if isinstance(error, BadInput) else f"internal error: {type(error).__name__}"
-    log.warning("rejected", origin=record.origin, cause=cause, exc_info=not isinstance(error, BadInput))
-    return Rejected(
-        origin=record.origin,
-        time_s=record.time_s,
-        cause=cause,
-        message=redact(record.value),
-        size_bytes=len(record.value or b""),
+    log.warning(
+        "rejected", origin=record.origin, cause=cause, exc_info=None if isinstance(error, BadInput) else error
     )
+    return rejection(record.value, record.origin, record.time_s, cause)

@@ -1,5 +1,6 @@
 """Every topic, with its partitions and limits."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -47,3 +48,7 @@ def commands(pool: str) -> Topic:
 def of_pool(pool: str) -> tuple[Topic, ...]:
     """All that a pool's services need. The inbox comes last, since it tells admission of the pool."""
     return *SHARED, state(pool), commands(pool), inbox(pool)
+
+
+def pools_in(names: Iterable[str]) -> set[str]:
+    return {name.removeprefix("inbox.") for name in names if name.startswith("inbox.")}

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from slicewise.errors import BadInput, suggest
-from slicewise.events.base import VERSION, Event
+from slicewise.events.base import VERSION, Event, digest
 from slicewise.events.requests import MAX_REQUEST_BYTES, Cancel, Request, Submit
 from slicewise.textfile import decode as decode_text
 
@@ -44,6 +44,12 @@ def parse_request(value: bytes | None) -> dict[str, Any]:
 
 def check_request(fields: dict[str, Any]) -> Request:
     return validate(_model_for(fields, _REQUESTS, default="submit"), fields)
+
+
+def request_digest(request: Submit) -> str:
+    """Leaves out the environment, which differs between shells, and defaults, which new releases add."""
+    fields = request.model_dump(exclude={"env", "id"}, exclude_defaults=True)
+    return digest([orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()])
 
 
 def validate(model: type[E], fields: dict[str, Any]) -> E:

@@ -115,8 +115,6 @@ class AttemptEnded(NodeEvent):
 class LiveAttempt:
     attempt: AttemptRef
     place: Place
-    started_s: float | None
-    log_file: str = ""
 
 
 class Inventory(NodeEvent):
@@ -128,7 +126,7 @@ class Inventory(NodeEvent):
     """A random id of the agent's journal. A new one knows nothing of earlier attempts."""
     gpus: tuple[GpuReport, ...]
     live: tuple[LiveAttempt, ...] = ()
-    ended: tuple[AttemptEnded, ...] = ()
+    """Every attempt in the journal. Their starts, and any ends, are reported next."""
 
 
 class GpuChanged(NodeEvent):

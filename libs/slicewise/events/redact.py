@@ -4,6 +4,7 @@ import re
 
 import orjson
 
+from slicewise.events.status import Rejected
 from slicewise.textfile import decode as decode_text
 
 WITHHELD = "[withheld]"
@@ -13,6 +14,12 @@ _MAX_DEPTH = 16
 _SECRET_NAME = re.compile(r"(?i:.*env|evn$)|[A-Z][A-Z0-9_]*$")
 _SECRET_START = re.compile(r"""(?i:env)|[:,\[]\s*\{|[A-Z][A-Z0-9_]+["']?\s*[:=]""")
 _KNOWN_OBJECTS = frozenset({"spec", "need", "attempt", "place", "gpu", "model"})
+
+
+def rejection(value: bytes | None, origin: str, time_s: float, cause: str) -> Rejected:
+    return Rejected(
+        origin=origin, time_s=time_s, cause=cause, message=redact(value), size_bytes=len(value or b"")
+    )
 
 
 def redact(value: bytes | None) -> str:

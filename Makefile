@@ -1,0 +1,47 @@
+# Needs Python 3.11+ and make. All else is installed under this folder, or by tests/install-tools.
+PYTHON ?= python3
+UV := $(or $(shell command -v uv),.cache/uv/bin/uv)
+BIN := .venv/bin
+DATA ?= ../shared/data
+
+.PHONY: demo demo-kafka test lint schemas bench
+
+demo: .venv/.runtime
+	$(BIN)/slicewise demo
+
+demo-kafka: .venv/.dev test-tools
+	$(BIN)/python -m tests.broker $(BIN)/slicewise demo
+
+test: lint test-tools
+	UV=$(abspath $(UV)) $(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/python -m slicewise.events.schemas --check schemas
+
+schemas: .venv/.dev
+	$(BIN)/python -m slicewise.events.schemas schemas
+
+bench: .venv/.dev test-tools
+	$(BIN)/python -m benchmarks --data $(DATA)
+
+.PHONY: test-tools
+test-tools:
+	sh tests/install-tools
+
+.venv/.runtime: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --frozen --no-dev --inexact --compile-bytecode --quiet
+	touch $@
+
+.venv/.dev: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --frozen --inexact --quiet
+	touch $@ .venv/.runtime
+
+# Debian's Python can lack venv or pip, but seldom both.
+.cache/uv/bin/uv:
+	($(PYTHON) -m venv .cache/uv && .cache/uv/bin/pip install --quiet uv) \
+	|| (rm -rf .cache/uv && $(PYTHON) -m pip install --quiet --target .cache/uv uv) \
+	|| (echo "$(PYTHON) has neither venv nor pip; install python3-venv, or uv" >&2; exit 1)

@@ -1,0 +1,24 @@
+# One image for every service. Build it from the repository's root:
+#   docker build -f deploy/Dockerfile -t slicewise .
+ARG BASE=python:3.12-slim
+
+FROM ${BASE} AS build
+RUN python3 -m venv /opt/uv && /opt/uv/bin/pip install --no-cache-dir uv
+ENV UV_PROJECT_ENVIRONMENT=/opt/slicewise UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
+WORKDIR /source
+COPY pyproject.toml uv.lock ./
+RUN /opt/uv/bin/uv sync --frozen --no-dev --no-install-project
+COPY README.md LICENSE ./
+COPY libs libs
+COPY services services
+COPY tools tools
+RUN /opt/uv/bin/uv sync --frozen --no-dev --no-editable
+
+FROM ${BASE}
+COPY --from=build /opt/slicewise /opt/slicewise
+RUN useradd --create-home --uid 10001 slicewise && install -d -o slicewise /var/lib/slicewise
+ENV PATH=/opt/slicewise/bin:$PATH
+USER slicewise
+WORKDIR /home/slicewise
+ENTRYPOINT ["slicewise"]
+CMD ["--help"]

@@ -1,0 +1,36 @@
+"""Puts a job's output together from records that may repeat or leave gaps."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from slicewise.bus.protocol import Record
+from slicewise.errors import BadInput
+from slicewise.events.codec import Decoder
+from slicewise.events.status import Job
+from slicewise.events.telemetry import LogChunk
+
+_decode = Decoder[LogChunk](LogChunk)
+
+
+class LogReader:
+    def __init__(self, job: Job) -> None:
+        # Anything older is from an expired job that had the same id.
+        self._since_s = job.submitted_s - 60
+        self._shown_bytes: dict[str, int] = {}
+
+    def chunks(self, records: Iterable[Record]) -> Iterator[LogChunk]:
+        for record in records:
+            with suppress(BadInput):
+                if record.time_s >= self._since_s and (chunk := self._new_part(_decode(record.value))):
+                    yield chunk
+
+    def _new_part(self, chunk: LogChunk) -> LogChunk | None:
+        data, shown = chunk.text.encode(), self._shown_bytes.get(chunk.attempt.key, 0)
+        if chunk.offset + len(data) <= shown:
+            return None
+        self._shown_bytes[chunk.attempt.key] = chunk.offset + len(data)
+        text = data[max(0, shown - chunk.offset) :].decode(errors="replace")
+        if chunk.offset > shown:
+            gap = f"{chunk.offset - shown:,} bytes are left out; `slicewise explain` names the whole log"
+            text = f"\n[{gap}]\n{text}"
+        return chunk.model_copy(update={"text": text, "offset": shown})

@@ -1,0 +1,95 @@
+"""Builds a request on the user's side, so that a mistake is named before anything is sent."""
+
+import os
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypedDict
+
+import orjson
+
+from slicewise.errors import BadInput
+from slicewise.events.base import Restart
+from slicewise.events.codec import parse_request, request_digest, validate
+from slicewise.events.requests import Submit
+from slicewise.events.status import Job
+
+
+class JobOptions(TypedDict, total=False):
+    """The fields of a request. `env` and `workdir` default to this process's own; None sends neither."""
+
+    id: str | None
+    memory: str | None
+    profile: str | None
+    gpus: int | None
+    gpu_model: str | None
+    workload: str | None
+    priority: int
+    time_limit: str | float | None
+    env: Mapping[str, str] | None
+    workdir: str | os.PathLike[str] | None
+    checkpoints: bool
+    restart: Restart
+    retries: int
+
+
+def build_request(
+    command: Sequence[str], pool: str, tenant: str, options: JobOptions
+) -> tuple[Submit, bytes]:
+    workdir = options.get("workdir", ".")
+    fields = {
+        **options,
+        "id": secrets.token_hex(8) if options.get("id") is None else options["id"],
+        "command": command if isinstance(command, str) else list(command),
+        "pool": pool,
+        "tenant": tenant,
+        "env": dict(options.get("env", own_environment()) or {}),
+        "workdir": None if workdir is None else _absolute(workdir),
+    }
+    try:
+        value = orjson.dumps(
+            {name: item for name, item in fields.items() if item is not None}, default=os.fspath
+        )
+    except orjson.JSONEncodeError:
+        raise BadInput(
+            "the request holds something that is not UTF-8 text or a plain number; remove it"
+        ) from None
+    return validate(Submit, parse_request(value)), value
+
+
+def own_environment() -> dict[str, str]:
+    """JSON cannot carry bytes that are not UTF-8, so such variables stay behind."""
+    return {name: value for name, value in os.environ.items() if _is_utf8(name + value)}
+
+
+def unanswered(request: Submit) -> Job:
+    """How a job looks while its request is on the bus and nowhere else."""
+    return Job(
+        id=request.id or "",
+        tenant=request.tenant,
+        pool=request.pool,
+        state="queued",
+        reason="the bus has the request, but no scheduler has answered; it runs once the services do",
+        attempts=0,
+        exit_code=None,
+        command=tuple(request.command),
+        workdir=request.workdir,
+        workload=request.workload or "",
+        digest=request_digest(request),
+        submitted_s=time.time(),
+        ended_s=None,
+        history=(),
+        decisions=(),
+    )
+
+
+def _absolute(path: str | os.PathLike[str]) -> str:
+    try:
+        return str(Path(path).absolute())
+    except FileNotFoundError:
+        raise BadInput("the current directory has been deleted; change to one that exists") from None
+
+
+def _is_utf8(text: str) -> bool:
+    return not any("\ud800" <= character <= "\udfff" for character in text)

@@ -1,0 +1,88 @@
+"""Submit and watch jobs, from ordinary code."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncGenerator, Coroutine, Iterator, Sequence
+from typing import Any, Self, TypeVar, Unpack
+
+from slicewise.client import AsyncClient
+from slicewise.events.status import Job, Node, Rejected
+from slicewise.events.telemetry import LogChunk
+from slicewise.submission import JobOptions
+
+T = TypeVar("T")
+
+
+class Client:
+    """`AsyncClient` with blocking methods. It has an event loop of its own, so it works in notebooks too."""
+
+    def __init__(
+        self, bus: str | os.PathLike[str] | None = None, *, pool: str | None = None, tenant: str | None = None
+    ) -> None:
+        self._client = AsyncClient(bus, pool=pool, tenant=tenant)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="slicewise", daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            self._run(self._shut_down())
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def submit(self, command: Sequence[str], **options: Unpack[JobOptions]) -> Job:
+        return self._run(self._client.submit(command, **options))
+
+    def job(self, job: Job | str) -> Job:
+        return self._run(self._client.job(job))
+
+    def jobs(self) -> list[Job]:
+        return self._run(self._client.jobs())
+
+    def watch(self, job: Job | str) -> Iterator[Job]:
+        return self._iterate(self._client.watch(job))
+
+    def wait(self, job: Job | str, timeout_s: float | None = None) -> Job:
+        return self._run(self._client.wait(job, timeout_s))
+
+    def cancel(self, job: Job | str) -> Job:
+        return self._run(self._client.cancel(job))
+
+    def logs(self, job: Job | str, *, follow: bool = False) -> Iterator[LogChunk]:
+        return self._iterate(self._client.logs(job, follow=follow))
+
+    def nodes(self) -> list[Node]:
+        return self._run(self._client.nodes())
+
+    def rejected(self) -> list[Rejected]:
+        return self._run(self._client.rejected())
+
+    def _run(self, call: Coroutine[Any, Any, T]) -> T:
+        future = asyncio.run_coroutine_threadsafe(call, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def _iterate(self, items: AsyncGenerator[T, None]) -> Iterator[T]:
+        async def step() -> T | None:
+            return await anext(items, None)
+
+        # One that is abandoned is closed by the loop's own hook.
+        while (item := self._run(step())) is not None:
+            yield item
+
+    async def _shut_down(self) -> None:
+        await self._client.close()
+        # Calls that were interrupted are still closing their connections.
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(others, timeout=0.2)
+        await self._loop.shutdown_asyncgens()

@@ -1,0 +1,81 @@
+"""Follows one attempt from its start to its end, whichever incarnation started it."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from slicewise.bus.protocol import Bus, publish
+from slicewise_agent.exits import classify
+from slicewise_agent.hardware import Hardware
+from slicewise_agent.instructions import Launched, Measured, Observation
+from slicewise_agent.journal import Entry
+from slicewise_agent.launcher import Supervisor
+from slicewise_agent.log_tail import LogTail
+from slicewise_agent.settings import AgentSettings
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    settings: AgentSettings
+    bus: Bus
+    hardware: Hardware
+    tell_core: Callable[[Observation], None]
+    on_started: Callable[[], None]
+
+
+class Attendant:
+    def __init__(self, around: Surroundings, entry: Entry) -> None:
+        self._around = around
+        self._entry = entry
+        self._key = entry.assignment.attempt.key
+        self._saved = entry.load_progress()
+        self._peak_mib: float = self._saved.get("peak_mib", 0)
+        self._log = LogTail(
+            around.settings.pool, entry.assignment.attempt, entry.log_file, self._saved.get("offset", 0)
+        )
+        self._launched = False
+
+    async def follow(self, child: Supervisor | None) -> None:
+        """`child` is None for an adopted attempt, which can only be polled."""
+        period_s = self._around.settings.sample_s
+        while True:
+            if child:
+                await child.news(period_s)
+            # A child that has not taken its lock yet would look like one that never will.
+            result = None if child and not child.gone else self._entry.result()
+            await self._notice_start()
+            if result:
+                break
+            if self._launched:
+                await self._measure()
+                await self._ship(ended=False)
+            if not child or child.gone:
+                await asyncio.sleep(period_s)
+        # Output goes first, so that a client who sees the job end has all of it.
+        await self._ship(ended=True)
+        place = self._entry.assignment.place
+        if place.emulated:
+            resident_mib = result.get("peak_resident_kib", 0) / 1024 / len(place.gpus)
+            self._peak_mib = max(self._peak_mib, resident_mib * self._around.settings.memory_scale)
+        self._around.tell_core(
+            classify(self._entry.assignment, result, self._log.last_output(), self._peak_mib)
+        )
+
+    async def _notice_start(self) -> None:
+        if not self._launched and (started := self._entry.started()):
+            self._launched = True
+            self._around.tell_core(Launched(self._key, started["started_s"], str(self._entry.log_file)))
+            self._around.on_started()
+            if pid := self._entry.supervisor_pid():
+                await self._around.hardware.attach(self._entry.assignment, pid)
+
+    async def _measure(self) -> None:
+        if (used_mib := await self._around.hardware.used_mib(self._entry.assignment)) is not None:
+            self._peak_mib = max(self._peak_mib, used_mib)
+            self._around.tell_core(Measured(self._key, used_mib))
+
+    async def _ship(self, *, ended: bool) -> None:
+        await publish(self._around.bus, self._log.new_chunks(ended=ended))
+        if (progress := {"offset": self._log.offset, "peak_mib": self._peak_mib}) != self._saved:
+            self._saved = progress
+            self._entry.save_progress(progress)

@@ -1,0 +1,75 @@
+"""Turns a supervisor's record of an exit into an outcome, with a reason for the user."""
+
+import os
+import signal
+from errno import ENOENT
+from typing import Any
+
+from slicewise.events.base import Outcome, Place
+from slicewise.units import format_memory
+from slicewise_agent.instructions import Assignment, Exited
+from slicewise_agent.oom import find_gpu_oom
+
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
+
+
+def over_limit(used_mib: float, place: Place) -> str:
+    return (
+        f"it ran out of GPU memory, using {format_memory(used_mib)} "
+        f"of the {format_memory(place.memory_mib)} in its emulated {place.profile}"
+    )
+
+
+def classify(assignment: Assignment, result: dict[str, Any], log_tail: str, peak_mib: float) -> Exited:
+    outcome, reason, exit_code = _judge(assignment.place, result, log_tail, peak_mib)
+    return Exited(assignment.attempt.key, outcome, reason, result["ended_s"], exit_code, peak_mib)
+
+
+def _judge(
+    place: Place, result: dict[str, Any], log_tail: str, peak_mib: float
+) -> tuple[Outcome, str, int | None]:
+    if "unclaimed" in result:
+        return "unplaced", "the agent stopped before it had started the process", None
+    if "vanished" in result:
+        return "lost", f"its supervisor on {place.node} was killed, or the node rebooted", None
+    if "error" in result:
+        return _start_failure(place.node, **result["error"])
+    status = result["exit_code"]
+    exit_code = status if status >= 0 else 128 - status
+    if stop := result["stop"]:
+        return stop["outcome"], stop["reason"], exit_code
+    # A spike between two samples would have failed on a real GPU, so it fails here too.
+    if place.emulated and peak_mib > place.memory_mib:
+        return "oom", over_limit(peak_mib, place), exit_code or 128 + signal.SIGKILL
+    if status == 0:
+        return "succeeded", "it exited with status 0", 0
+    if find_gpu_oom(log_tail):
+        return (
+            "oom",
+            f"it ran out of GPU memory in {place.profile} ({format_memory(place.memory_mib)})",
+            exit_code,
+        )
+    if status < 0:
+        return "failed", f"it was killed by {_SIGNAL_NAMES.get(-status, f'signal {-status}')}", exit_code
+    return "failed", f"it exited with status {status}", exit_code
+
+
+def _start_failure(node: str, errno: int, where: str, name: str) -> tuple[Outcome, str, int | None]:
+    cause = os.strerror(errno).lower()
+    if where == "log":
+        return "unplaced", f"{node} cannot write the log {name}: {cause}", None
+    if where == "workdir":
+        problem = "does not exist" if errno == ENOENT else f"cannot be entered ({cause})"
+        return (
+            "failed",
+            f"the working directory {name} {problem} on {node}; create it there, or set --workdir",
+            None,
+        )
+    if errno == ENOENT:
+        hint = (
+            "give each argument separately, or use sh -c"
+            if " " in name
+            else "check its name and the job's PATH"
+        )
+        return "failed", f"command not found on {node}: {name}; {hint}", 127
+    return "failed", f"cannot run {name} on {node}: {cause}; check that it is an executable program", 126

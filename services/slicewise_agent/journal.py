@@ -1,0 +1,154 @@
+"""The agent's durable record of its attempts, a folder each. `supervisor.py` lists its own files there."""
+
+import os
+import secrets
+import shutil
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+import psutil
+from pydantic import TypeAdapter, ValidationError
+
+from slicewise.errors import BadInput
+from slicewise.locks import try_lock
+from slicewise.textfile import sync_folder, write_durably
+from slicewise_agent import supervisor
+from slicewise_agent.instructions import Assignment, Halt
+
+FORMAT_VERSION = 1
+_ASSIGNMENT = TypeAdapter(Assignment)
+
+
+class Entry:
+    def __init__(self, journal_folder: Path, assignment: Assignment) -> None:
+        self.assignment = assignment
+        attempt = assignment.attempt
+        self.folder = journal_folder / "attempts" / attempt.key
+        # The job's name comes off the bus, so it may not steer the path.
+        name = "_".join(filter(None, attempt.job.replace("\0", "").split("/")[1:])).lstrip(".")[:200]
+        self.log_file = journal_folder / "logs" / f"{name}.{attempt.number}.{attempt.key}.log"
+        self.scratch_folder = journal_folder / "work" / name
+
+    def started(self) -> dict[str, Any] | None:
+        return supervisor.load(self.folder / "started.json")
+
+    def result(self) -> dict[str, Any] | None:
+        """How it ended, or None while its supervisor lives."""
+        if not (lock := try_lock(self.folder / "lock")):
+            return None
+        with lock:
+            if result := supervisor.load(self.folder / "exit.json"):
+                return result
+            claimed = (self.folder / "claim.json").exists()
+            if claimed and self._end_orphans():
+                return None
+            result = {"vanished" if claimed else "unclaimed": True, "ended_s": time.time()}
+            supervisor.save(self.folder / "exit.json", result)
+            return result
+
+    def halt(self, halt: Halt) -> None:
+        number = signal.SIGUSR1 if halt.checkpoint else signal.SIGTERM if halt.grace_s else signal.SIGKILL
+        order = {"outcome": halt.outcome, "reason": halt.reason, "grace_s": halt.grace_s, "signal": number}
+        supervisor.save(self.folder / "stop.json", order)
+        if pid := self.supervisor_pid():
+            with suppress(OSError):
+                os.kill(pid, supervisor.WAKE_SIGNAL)
+
+    def supervisor_pid(self) -> int | None:
+        """Only while it holds the lock, which proves that the id has not been reused."""
+        claim = supervisor.load(self.folder / "claim.json")
+        if not claim:
+            return None
+        if lock := try_lock(self.folder / "lock"):
+            lock.close()
+            return None
+        return int(claim["pid"])
+
+    def load_progress(self) -> dict[str, Any]:
+        return supervisor.load(self.folder / "shipped.json") or {}
+
+    def save_progress(self, progress: dict[str, Any]) -> None:
+        """Losing this only repeats some output, so it does not wait for the disk."""
+        with suppress(OSError):
+            (self.folder / "shipped.json").write_bytes(orjson.dumps(progress))
+
+    def _end_orphans(self) -> bool:
+        """The supervisor was killed, so nothing else can end the job. Says whether any process was left."""
+        if started := self.started():
+            with suppress(psutil.Error, OSError):
+                process = psutil.Process(started["pid"])
+                if abs(process.create_time() - started["started_s"]) < 5 and process.status() != "zombie":
+                    for orphan in [*process.children(recursive=True), process]:
+                        orphan.kill()
+                    return True
+        return False
+
+
+class Journal:
+    def __init__(self, state_folder: Path, pool: str, node: str) -> None:
+        self.folder = folder = state_folder / "nodes" / f"{pool}.{node}"
+        try:
+            for private in (state_folder, folder):
+                private.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for name in ("attempts", "logs", "work"):
+                (folder / name).mkdir(exist_ok=True)
+            lock = try_lock(folder / "agent.lock")
+        except OSError as error:
+            raise BadInput(
+                f"cannot keep state in {folder}: {error.strerror}; choose another with --state"
+            ) from None
+        if not lock:
+            raise BadInput(f"another agent is using {folder}; stop it, or choose another folder with --state")
+        self._lock = lock
+        self._head = supervisor.load(folder / "journal.json") or {
+            "version": FORMAT_VERSION,
+            "id": secrets.token_hex(8),
+            "incarnation": 0,
+        }
+        if self._head["version"] > FORMAT_VERSION:
+            raise BadInput(f"the journal in {folder} is from a newer slicewise; upgrade this one")
+
+    @property
+    def id(self) -> str:
+        return str(self._head["id"])
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def next_incarnation(self, above: int) -> int:
+        """From the clock too, so that a new journal never matches commands sent to an old one."""
+        incarnation: int = max(above + 1, self._head["incarnation"] + 1, int(time.time() * 1000))
+        self._head["incarnation"] = incarnation
+        write_durably(self.folder / "journal.json", orjson.dumps(self._head))
+        return incarnation
+
+    def entries(self) -> list[Entry]:
+        found = []
+        for folder in sorted((self.folder / "attempts").iterdir()):
+            try:
+                found.append(
+                    Entry(self.folder, _ASSIGNMENT.validate_json((folder / "attempt.json").read_bytes()))
+                )
+            except FileNotFoundError:
+                shutil.rmtree(folder, ignore_errors=True)
+            except (ValidationError, OSError):
+                raise BadInput(
+                    f"{folder} is damaged; end its job if that still runs, then delete it"
+                ) from None
+        return found
+
+    def add(self, assignment: Assignment) -> Entry:
+        entry = Entry(self.folder, assignment)
+        entry.folder.mkdir()
+        write_durably(entry.folder / "attempt.json", _ASSIGNMENT.dump_json(assignment))
+        sync_folder(entry.folder.parent)
+        return entry
+
+    def forget(self, key: str) -> None:
+        folder = self.folder / "attempts" / key
+        (folder / "attempt.json").unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)

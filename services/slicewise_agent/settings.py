@@ -1,0 +1,17 @@
+"""How an agent runs its node."""
+
+from dataclasses import dataclass
+
+from slicewise.events.base import DEFAULT
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    node: str
+    pool: str = DEFAULT
+    may_switch_mig: bool = False
+    observe_only: bool = False
+    memory_scale: float = 1
+    """On emulated GPUs: GPU memory per unit of resident memory."""
+    sample_s: float = 0.5
+    heartbeat_s: float = 2

@@ -1,0 +1,95 @@
+"""A pool's state as the records of `state.<pool>`, and back. Restoring decides nothing again."""
+
+import heapq
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import orjson
+from pydantic import TypeAdapter, ValidationError
+
+from slicewise.errors import BadInput
+from slicewise_placement.pool import Changes, Contact, Pool
+from slicewise_placement.records import GpuRecord, JobRecord, Marker, Meta, NodeRecord
+from slicewise_placement.settings import PoolSettings
+
+FORMAT_VERSION = 1
+_ADAPTERS: dict[str, TypeAdapter[Any]] = {
+    "meta": TypeAdapter(Meta),
+    "node": TypeAdapter(NodeRecord),
+    "gpu": TypeAdapter(GpuRecord),
+    "job": TypeAdapter(JobRecord),
+    "marker": TypeAdapter(Marker),
+}
+
+
+def entries(pool: Pool, changes: Changes) -> Iterator[tuple[str, bytes | None]]:
+    """Keys and values for what changed. None deletes."""
+    for name in changes.nodes:
+        yield _entry("node", name, pool.nodes.get(name))
+    for node, uuid in changes.gpus:
+        yield _entry("gpu", f"{node}/{uuid}", pool.gpus[node].get(uuid))
+    for key in changes.jobs:
+        yield _entry("job", key, pool.jobs.get(key))
+    for key in changes.markers:
+        yield _entry("marker", key, pool.markers.get(key))
+
+
+def meta_entry(pool: Pool) -> tuple[str, bytes | None]:
+    return _entry("meta", pool.settings.pool, pool.meta)
+
+
+def restore(settings: PoolSettings, values: Mapping[str, bytes], new_epoch: str) -> Pool:
+    """`new_epoch` is used only if the changelog is empty."""
+    stored: dict[str, dict[str, Any]] = {kind: {} for kind in _ADAPTERS}
+    for key, value in values.items():
+        kind, _, name = key.partition("/")
+        stored.setdefault(kind, {})[name] = _decode(key, kind, value)
+    pool = Pool(settings, stored["meta"].get(settings.pool) or Meta(new_epoch))
+    for node in stored["node"].values():
+        _restore_node(pool, node)
+    for gpu in stored["gpu"].values():
+        pool.put_gpu(gpu)
+    for job in sorted(stored["job"].values(), key=lambda job: job.serial):
+        _restore_job(pool, job)
+    for key, marker in stored["marker"].items():
+        pool.markers[key] = marker
+        heapq.heappush(pool.deadlines, (marker.expires_s, key))
+    pool.changes = Changes()
+    return pool
+
+
+def _entry(kind: str, name: str, record: object | None) -> tuple[str, bytes | None]:
+    if record is None:
+        return f"{kind}/{name}", None
+    value = b'{"type":"%s","version":%d,"record":%s}'
+    return f"{kind}/{name}", value % (kind.encode(), FORMAT_VERSION, _ADAPTERS[kind].dump_json(record))
+
+
+def _decode(key: str, kind: str, value: bytes) -> object:
+    """Unlike a bad message, bad state must stop the service: going on would lose jobs."""
+    try:
+        stored = orjson.loads(value)
+        if stored["version"] > FORMAT_VERSION or kind not in _ADAPTERS:
+            raise BadInput(f"the pool's state ({key}) was written by a newer slicewise; upgrade this one")
+        return _ADAPTERS[kind].validate_python(stored["record"])
+    except (orjson.JSONDecodeError, ValidationError, KeyError, TypeError):
+        raise BadInput(
+            f"the pool's state is damaged at the key {key}; delete that key from the topic"
+        ) from None
+
+
+def _restore_node(pool: Pool, node: NodeRecord) -> None:
+    pool.nodes[node.name] = node
+    pool.contacts[node.name] = Contact(pool.now_s)
+    for key, stray in node.strays.items():
+        pool.fleet.hold(key, stray.place)
+
+
+def _restore_job(pool: Pool, job: JobRecord) -> None:
+    pool.jobs[job.key] = job
+    if job.live:
+        pool.on_node[job.live.place.node][job.live.key] = job
+        pool.fleet.hold(job.live.key, job.live.place)
+    if job.secured:
+        pool.fleet.hold(job.key, job.secured)
+    pool.index(job)

@@ -1,0 +1,99 @@
+"""What a pool remembers. Each record is one key of the changelog; all else is derived from these."""
+
+from dataclasses import dataclass, field
+
+from slicewise.events.base import AttemptRef, Outcome, Place, job_key
+from slicewise.events.inbox import GpuReport, JobSpec, LiveAttempt, Need
+from slicewise.events.status import FINAL_STATES, Attempt, Decision, JobState
+
+
+@dataclass(slots=True)
+class Meta:
+    epoch: str
+    """Random. Attempts of another epoch were started from state that has been lost."""
+    inbox_offset: int = 0
+    now_s: float = 0
+    serial: int = 0
+    review_s: float | None = None
+    """When to check waiting jobs against hardware that has changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class StopOrder:
+    outcome: Outcome
+    reason: str
+
+
+@dataclass(slots=True, eq=False)
+class JobRecord:
+    pool: str
+    tenant: str
+    id: str
+    serial: int
+    origin: str
+    digest: str
+    spec: JobSpec
+    submitted_s: float
+    need: Need = field(default_factory=Need)
+    """For the next attempt."""
+    state: JobState = "queued"
+    reason: str = ""
+    history: list[Attempt] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
+    began_s: float | None = None
+    """When the live attempt was reported running, by the pool's clock."""
+    ended_s: float | None = None
+    stop: StopOrder | None = None
+    outgrowing: str = ""
+    """While it runs and also waits for a larger place: why."""
+    secured: Place | None = None
+    restarts: int = 0
+    failures: int = 0
+    false_starts: int = 0
+
+    @property
+    def key(self) -> str:
+        return job_key(self.pool, self.tenant, self.id)
+
+    @property
+    def finished(self) -> bool:
+        return self.state in FINAL_STATES
+
+    @property
+    def live(self) -> Attempt | None:
+        return self.history[-1] if self.history and self.history[-1].outcome is None else None
+
+    @property
+    def waiting(self) -> bool:
+        return self.state == "queued" or (bool(self.outgrowing) and self.stop is None)
+
+    def ref(self, attempt: Attempt) -> AttemptRef:
+        return AttemptRef(attempt.key, self.key, attempt.number)
+
+
+@dataclass(slots=True)
+class NodeRecord:
+    name: str
+    journal: str
+    incarnation: int
+    sequence: int = 0
+    """Of the last command sent."""
+    lost_s: float | None = None
+    strays: dict[str, LiveAttempt] = field(default_factory=dict)
+    """Attempts that run there but belong to no job any more."""
+
+
+@dataclass(frozen=True, slots=True)
+class GpuRecord:
+    node: str
+    report: GpuReport
+    """Its layout is the target of the last repartition, until the agent answers."""
+    awaited: int = 0
+    """The sequence number of that repartition. Older reports are stale."""
+
+
+@dataclass(frozen=True, slots=True)
+class Marker:
+    """A cancel that overtook its submit."""
+
+    expires_s: float

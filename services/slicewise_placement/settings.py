@@ -1,0 +1,23 @@
+"""How a pool decides."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from slicewise.events.base import DEFAULT
+
+Order = Literal["default", "fifo"]
+SizingName = Literal["default", "linear", "oom-retry", "declared", "whole-gpu"]
+
+
+@dataclass(frozen=True)
+class PoolSettings:
+    pool: str = DEFAULT
+    policy: str = "default"
+    sizing: SizingName = "default"
+    order: Order = "default"
+    max_wait_s: float | None = None
+    """A job that has had no place for this long is rejected."""
+    node_timeout_s: float | None = 30
+    """A node that is silent for this long is lost. None where there are no heartbeats."""
+    stop_grace_s: float = 10
+    checkpoint_grace_s: float = 30

@@ -1,0 +1,67 @@
+"""What clients are shown of the pool's state."""
+
+from slicewise.events.inbox import GpuReport, Heartbeat
+from slicewise.events.status import GpuStatus, Job, Node, SliceStatus
+from slicewise.gpu.geometry import UNDIVIDED, Slice
+from slicewise_placement.pool import Pool
+from slicewise_placement.records import JobRecord
+
+
+def job_view(job: JobRecord) -> Job:
+    return Job(
+        id=job.id,
+        tenant=job.tenant,
+        pool=job.pool,
+        state=job.state,
+        reason=job.reason,
+        attempts=len(job.history),
+        exit_code=job.history[-1].exit_code if job.finished and job.history else None,
+        command=job.spec.command,
+        workdir=job.spec.workdir,
+        workload=job.spec.workload,
+        digest=job.digest,
+        submitted_s=job.submitted_s,
+        ended_s=job.ended_s,
+        history=tuple(job.history),
+        decisions=tuple(job.decisions),
+    )
+
+
+def node_view(pool: Pool, name: str) -> Node:
+    reports = sorted((gpu.report for gpu in pool.gpus[name].values()), key=lambda report: report.index)
+    return Node(
+        name=name,
+        pool=pool.settings.pool,
+        state="ready" if pool.nodes[name].lost_s is None else "lost",
+        emulated=any(report.emulated for report in reports),
+        updated_s=pool.now_s,
+        gpus=tuple(_gpu_status(pool, name, report, pool.contacts[name].heartbeat) for report in reports),
+    )
+
+
+def _gpu_status(pool: Pool, node: str, report: GpuReport, heartbeat: Heartbeat | None) -> GpuStatus:
+    model = report.model
+    return GpuStatus(
+        index=report.index,
+        uuid=report.uuid,
+        model=model.name if model else None,
+        memory_mib=model.memory_mib if model else 0,
+        memory_slices=model.memory_slices if model else 1,
+        emulated=report.emulated,
+        mig=bool(model) and UNDIVIDED not in report.layout,
+        problem=report.problem or ("only observed" if report.observe_only else ""),
+        power_w=heartbeat.power_w.get(report.uuid) if heartbeat else None,
+        slices=tuple(_slice_status(pool, node, report, slice_, heartbeat) for slice_ in report.layout),
+    )
+
+
+def _slice_status(
+    pool: Pool, node: str, report: GpuReport, slice_: Slice, heartbeat: Heartbeat | None
+) -> SliceStatus:
+    profile = report.model.by_name.get(slice_.profile) if report.model else None
+    shape = slice_.profile, slice_.start, profile.size if profile else 1, profile.memory_mib if profile else 0
+    for holder, held in pool.fleet.holds(node, report.uuid).items():
+        job, stray = pool.on_node[node].get(holder), pool.nodes[node].strays.get(holder)
+        if held == slice_ and (key := job.key if job else stray.attempt.job if stray else None):
+            return SliceStatus(*shape, "busy", key, heartbeat.used_mib.get(holder) if heartbeat else None)
+    return SliceStatus(*shape, "taken" if slice_ in report.taken else "idle")

@@ -1,0 +1,73 @@
+"""The predictor on Kafka. Faust shares out the partitions and keeps the windows in a table."""
+
+import asyncio
+from typing import Any
+
+import faust
+
+from slicewise.bus import topics
+from slicewise.bus.kafka_address import KafkaAddress
+from slicewise.bus.kafka_clients import SESSION_TIMEOUT_S
+from slicewise.bus.protocol import Bus, Record
+from slicewise.bus.runner import log
+from slicewise.errors import Unavailable
+from slicewise_predictor.core import PredictorCore
+from slicewise_predictor.feed import feed
+
+_STOP_TIMEOUT_S = 5
+
+
+async def run(bus: Bus) -> None:
+    app = _build(bus)
+    try:
+        await app.start()
+        log.info("ready", service="predictor")
+        await app.wait_until_stopped()
+    except Exception as error:
+        raise Unavailable(f"Faust failed: {error!r}") from error
+    finally:
+        await asyncio.wait([asyncio.create_task(app.stop())], timeout=_STOP_TIMEOUT_S)
+    raise Unavailable("Faust stopped")
+
+
+def _build(bus: Bus) -> faust.App:
+    address = KafkaAddress.parse(bus.address)
+    app = faust.App(
+        f"{address.prefix}predictor",
+        broker=[f"kafka://{server}" for server in address.servers.split(",")],
+        store="memory://",
+        web_enabled=False,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        broker_session_timeout=SESSION_TIMEOUT_S,
+        broker_heartbeat_interval=1,
+        consumer_auto_offset_reset="earliest",
+        loop=asyncio.get_running_loop(),
+    )
+    telemetry = app.topic(
+        address.prefix + topics.TELEMETRY.name, key_serializer="raw", value_serializer="raw"
+    )
+    # Keyed and partitioned as the telemetry is, so that any event may expire any job's window.
+    windows = app.Table(
+        "windows",
+        partitions=topics.FORECAST_WINDOWS.partitions,
+        key_type=str,
+        key_serializer="raw",
+        use_partitioner=True,
+    )
+    core = PredictorCore(windows)
+
+    @app.on_rebalance_complete.connect
+    async def refit(*_: Any, **__: Any) -> None:
+        core.drop_models()
+
+    @app.agent(telemetry)
+    async def forecast(stream: Any) -> None:
+        async for event in stream.events():
+            found = event.message
+            record = Record(
+                topics.TELEMETRY.name, found.partition, found.offset, found.timestamp, None, found.value
+            )
+            await feed(core, bus, record)
+
+    return app

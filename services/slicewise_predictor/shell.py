@@ -1,0 +1,58 @@
+"""Feeds `telemetry` to the predictor's core: through Faust on Kafka, and directly on the embedded bus."""
+
+from collections import UserDict
+from typing import Any
+
+import orjson
+
+from slicewise.bus import is_kafka, topics
+from slicewise.bus.protocol import Bus, Message, latest
+from slicewise.bus.runner import log
+from slicewise_predictor.core import PredictorCore
+from slicewise_predictor.feed import feed
+
+
+async def run(bus: Bus) -> None:
+    await bus.create(topics.SHARED)
+    if is_kafka(bus.address):
+        from slicewise_predictor import faust_app
+
+        await faust_app.run(bus)
+    else:
+        await _run_embedded(bus)
+
+
+async def _run_embedded(bus: Bus) -> None:
+    async with bus.group("predictor", topics.TELEMETRY.name) as telemetry:
+        windows = _Table()
+        async with bus.reader(topics.FORECAST_WINDOWS.name) as reader:
+            windows.data = {job: orjson.loads(value) for job, value in (await latest(reader)).items()}
+        core = PredictorCore(windows)
+        log.info("ready", service="predictor")
+        while True:
+            if records := await telemetry.read(1):
+                for record in records:
+                    await feed(core, bus, record)
+                if changes := windows.take_changes():
+                    await bus.send(changes)
+                await telemetry.commit()
+
+
+class _Table(UserDict[str, Any]):
+    """What a Faust table is on Kafka: a dictionary whose changes go to a compacted topic."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._changes: list[Message] = []
+
+    def __setitem__(self, job: str, window: Any) -> None:
+        super().__setitem__(job, window)
+        self._changes.append(Message(topics.FORECAST_WINDOWS.name, job, orjson.dumps(window)))
+
+    def __delitem__(self, job: str) -> None:
+        super().__delitem__(job)
+        self._changes.append(Message(topics.FORECAST_WINDOWS.name, job, None))
+
+    def take_changes(self) -> list[Message]:
+        changes, self._changes = self._changes, []
+        return changes

@@ -1,0 +1,3 @@
+from slicewise_cli.main import main
+
+main()

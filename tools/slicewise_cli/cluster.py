@@ -1,0 +1,52 @@
+"""`slicewise nodes` and `rejected`"""
+
+from typing import TYPE_CHECKING
+
+from slicewise_cli.options import BusOption, JsonOption, PoolOption
+
+if TYPE_CHECKING:
+    from slicewise.events.status import GpuStatus, Node, SliceStatus
+
+
+def nodes(pool: PoolOption = None, bus: BusOption = None, as_json: JsonOption = False) -> None:
+    """List nodes, with their GPUs and slices."""
+    from slicewise import Client
+    from slicewise_cli.output import print_json, print_table
+
+    with Client(bus, pool=pool) as client:
+        found = client.nodes()
+    if as_json:
+        print_json(found)
+    else:
+        rows = [_gpu_row(node, gpu) for node in found for gpu in node.gpus]
+        print_table([("POOL", "NODE", "GPU", "MODEL", "POWER", "SLICES", "STATE"), *rows])
+
+
+def rejected(bus: BusOption = None, as_json: JsonOption = False) -> None:
+    """List messages that could not be used, with their causes."""
+    from slicewise import Client
+    from slicewise_cli.output import local_time, print_json, print_table, shortened
+
+    with Client(bus) as client:
+        found = client.rejected()
+    if as_json:
+        print_json(found)
+    else:
+        rows = [(local_time(r.time_s), r.origin, shortened(r.message, 40), r.cause) for r in found]
+        print_table([("TIME", "ORIGIN", "MESSAGE", "CAUSE"), *rows])
+
+
+def _gpu_row(node: "Node", gpu: "GpuStatus") -> tuple[object, ...]:
+    return (
+        node.pool,
+        node.name,
+        gpu.index,
+        f"{gpu.model or 'unknown'}{' (emulated)' * gpu.emulated}",
+        "-" if gpu.power_w is None else f"{gpu.power_w:.0f} W",
+        " ".join(map(_slice_cell, gpu.slices)) or "none cut",
+        gpu.problem if gpu.problem and node.state == "ready" else node.state,
+    )
+
+
+def _slice_cell(slice_: "SliceStatus") -> str:
+    return f"[{slice_.profile} {slice_.job.rpartition('/')[2] if slice_.job else slice_.state}]"

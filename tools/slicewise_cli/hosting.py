@@ -1,0 +1,51 @@
+"""Runs services in this process until it is interrupted."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from slicewise.bus import open_bus
+from slicewise.bus.protocol import Bus
+from slicewise.bus.runner import configure_logging, first_of, interrupted, keep_running
+
+if TYPE_CHECKING:
+    from slicewise_agent.shell import Agent
+    from slicewise_placement.settings import PoolSettings
+
+Service = tuple[str, Callable[[Bus], Awaitable[None]]]
+
+
+def admission() -> Service:
+    from slicewise_admission.shell import run
+
+    return "admission", run
+
+
+def placement(settings: "PoolSettings") -> Service:
+    from slicewise_placement.shell import Placement
+
+    return "placement", Placement(settings).run
+
+
+def predictor() -> Service:
+    from slicewise_predictor.shell import run
+
+    return "predictor", run
+
+
+def agent(found: "Agent") -> Service:
+    return "agent", found.run
+
+
+async def run_all(bus: Bus, services: Iterable[Service]) -> None:
+    await first_of(*(keep_running(name, partial(session, bus)) for name, session in services))
+
+
+def serve(address: str | None, services: Iterable[Service]) -> None:
+    async def until_interrupted() -> None:
+        async with open_bus(address, create=True) as bus:
+            await first_of(run_all(bus, services), interrupted())
+
+    configure_logging()
+    asyncio.run(until_interrupted())

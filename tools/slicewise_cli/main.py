@@ -1,0 +1,57 @@
+"""Gathers the commands, and turns errors into one message and an exit status."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from slicewise import __version__
+from slicewise.errors import BadInput, SlicewiseError
+from slicewise_cli import cluster, jobs, serve, simulate, submit
+from slicewise_cli.options import BusOption
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    # Its tracebacks print local variables, which can hold a job's environment.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"slicewise {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    bus: BusOption = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Schedule jobs on shared NVIDIA GPUs, in MIG slices of the right size."""
+    if bus:
+        os.environ["SLICEWISE_BUS"] = bus
+
+
+app.command()(serve.demo)
+app.command()(serve.dev)
+# Whatever follows the program's name belongs to the job.
+app.command(context_settings={"allow_interspersed_args": False})(submit.submit)
+for _command in (jobs.status, jobs.logs, jobs.explain, jobs.cancel, cluster.nodes, cluster.rejected):
+    app.command()(_command)
+app.command()(simulate.simulate)
+app.add_typer(serve.services, name="serve")
+
+
+def main() -> None:
+    try:
+        app(prog_name="slicewise")
+    except SlicewiseError as error:
+        print(f"slicewise: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput) else 1)

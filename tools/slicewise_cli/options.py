@@ -1,0 +1,36 @@
+"""Options that several commands share."""
+
+import math
+from collections.abc import Collection
+from typing import Annotated
+
+import typer
+
+from slicewise.errors import BadInput, suggest
+
+BusOption = Annotated[
+    str | None,
+    typer.Option(
+        "--bus", metavar="BUS", help="kafka://HOST:PORT or a state folder. Default: $SLICEWISE_BUS."
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+PoolOption = Annotated[str | None, typer.Option("--pool", envvar="SLICEWISE_POOL", help="The pool.")]
+TenantOption = Annotated[str | None, typer.Option("--tenant", envvar="SLICEWISE_TENANT", help="The tenant.")]
+JobArgument = Annotated[str, typer.Argument(help="A job's id, or the start of it.")]
+PolicyOption = Annotated[str, typer.Option("--policy", help="Where slices go: default or mfi.")]
+SizingOption = Annotated[
+    str,
+    typer.Option("--sizing", help="How jobs are sized: default, linear, oom-retry, declared or whole-gpu."),
+]
+OrderOption = Annotated[str, typer.Option("--order", help="The queue's order: default or fifo.")]
+
+
+def check_choice(option: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise BadInput(f"unknown {option} {value[:40]!r}; {suggest(value, choices)}")
+
+
+def check_range(option: str, value: float, least: float, most: float) -> None:
+    if math.isnan(value) or not least <= value <= most:
+        raise BadInput(f"{option} is {value:g}, but must be from {least:g} to {most:g}")

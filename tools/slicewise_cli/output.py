@@ -1,0 +1,43 @@
+"""Plain tables and JSON. Users' text never reaches the terminal as control codes."""
+
+import sys
+import time
+from collections.abc import Sequence
+
+import orjson
+
+from slicewise.events.base import Event
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def local_time(time_s: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time_s))
+
+
+def tell(message: str) -> None:
+    """For people. Standard output is kept for what scripts read."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(orjson.dumps(value, default=_fields).decode(), flush=True)
+
+
+def print_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _fields(value: object) -> object:
+    if not isinstance(value, Event):
+        raise TypeError
+    return value.model_dump(mode="json")

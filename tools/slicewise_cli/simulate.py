@@ -1,0 +1,107 @@
+"""`slicewise simulate`"""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Annotated, TextIO
+
+import typer
+
+from slicewise.errors import BadInput
+from slicewise_cli.options import (
+    JsonOption,
+    OrderOption,
+    PolicyOption,
+    SizingOption,
+    check_choice,
+    check_range,
+)
+
+_PROGRESS_EVERY_S = 2
+
+
+def simulate(
+    workload: Annotated[Path, typer.Argument(help="A workload CSV, or Alibaba's pod list.")],
+    cluster: Annotated[str, typer.Option(help="8xA100-80GB, 16x4xV100-32GB (nodes, GPUs), or a file.")],
+    policy: PolicyOption = "default",
+    sizing: SizingOption = "default",
+    order: OrderOption = "default",
+    on_full: Annotated[str, typer.Option(help="wait, or reject what cannot begin within 120 s.")] = "wait",
+    variability: Annotated[Path | None, typer.Option(help="A CSV of GPUs' slowdowns by class.")] = None,
+    learn_variability: Annotated[
+        bool, typer.Option("--learn-variability", help="Hide the slowdowns from the policy.")
+    ] = False,
+    repartition_s: Annotated[float, typer.Option(help="What a repartition takes.")] = 1,
+    restart_s: Annotated[float, typer.Option(help="What a restart takes, grace time included.")] = 30,
+    seed: Annotated[int, typer.Option(help="For policies that choose at random.")] = 0,
+    schedule: Annotated[Path | None, typer.Option(metavar="OUT.csv", help="Write what ran where.")] = None,
+    bus: Annotated[str | None, typer.Option(hidden=True)] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a workload through the real scheduler, on a virtual clock."""
+    from slicewise.gpu.cluster import parse_cluster
+    from slicewise_cli.output import print_json, print_table, tell
+    from slicewise_cli.pools import pool_settings
+    from slicewise_sim.simulation import Scenario, Simulation
+    from slicewise_sim.variability import read_slowdowns
+    from slicewise_sim.workload import read_workload
+
+    check_choice("--on-full", on_full, ("wait", "reject"))
+    check_range("--repartition-s", repartition_s, 0, 86400)
+    check_range("--restart-s", restart_s, 0, 86400)
+    nodes = parse_cluster(cluster)
+    slowdowns = read_slowdowns(variability, nodes) if variability else {}
+    settings = pool_settings(None, policy, sizing, order)
+    scenario = Scenario(nodes, settings, on_full == "reject", repartition_s, restart_s, slowdowns, seed)
+    jobs = read_workload(workload, max(gpu.model.memory_mib for gpus in nodes.values() for gpu in gpus))
+    simulation = Simulation(scenario, jobs)
+    with _writing(schedule, inputs=(workload, variability)) as file:
+        result = simulation.run(_progress(len(jobs)))
+        if file:
+            result.write_csv(file)
+    if as_json:
+        print_json({"simulated": True, **result.figures()})
+    else:
+        print(f"Simulated on {cluster}: policy {policy}, sizing {sizing}, order {order}")
+        print_table([(name, _figure(value)) for name, value in result.figures().items()], indent="  ")
+    for name, reason in list(result.rejections.items())[:1]:
+        tell(f"Rejected: {len(result.rejections):,}. The first, {name}: {reason}")
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:,.1f}"
+
+
+@contextmanager
+def _writing(path: Path | None, inputs: tuple[Path | None, ...]) -> Iterator[TextIO | None]:
+    """Opened before the run, so that a wrong path does not waste it."""
+    if path is None:
+        yield None
+        return
+    if path.exists() and any(other and path.samefile(other) for other in inputs):
+        raise BadInput(f"--schedule would overwrite the input {path}; choose another name")
+    try:
+        with path.open("w", newline="", encoding="utf-8") as file:
+            yield file
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+
+
+def _progress(total: int) -> Callable[[], None]:
+    """Silent on short runs. On a terminal it keeps to one line."""
+    ended = count(1)
+    due_s = time.monotonic() + _PROGRESS_EVERY_S
+    shown = False
+
+    def job_ended() -> None:
+        nonlocal due_s, shown
+        done = next(ended)
+        if time.monotonic() >= due_s or (shown and done == total):
+            due_s, shown = time.monotonic() + _PROGRESS_EVERY_S, True
+            end = "\r" if sys.stderr.isatty() and done < total else "\n"
+            print(f"simulated {done:,} of {total:,} jobs ({done / total:.0%})", end=end, file=sys.stderr)
+
+    return job_ended

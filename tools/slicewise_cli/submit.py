@@ -1,0 +1,109 @@
+"""`slicewise submit`"""
+
+import re
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from slicewise.errors import BadInput
+from slicewise_cli.options import BusOption, JsonOption, PoolOption, TenantOption
+
+if TYPE_CHECKING:
+    from slicewise.events.status import Job
+
+
+def submit(
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")
+    ],
+    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="GPU memory, such as 12GiB.")] = None,
+    profile: Annotated[str | None, typer.Option(help="A MIG profile, such as 1g.10gb.")] = None,
+    gpus: Annotated[int | None, typer.Option(help="Whole GPUs, all in one node.")] = None,
+    gpu_model: Annotated[str | None, typer.Option(help="Only this model, as `nodes` names it.")] = None,
+    job_id: Annotated[str | None, typer.Option("--id", help="The same id twice is one job.")] = None,
+    workload: Annotated[str | None, typer.Option(help="A name shared by runs that behave alike.")] = None,
+    priority: Annotated[int, typer.Option(help="Larger is more urgent.")] = 0,
+    time_limit: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Per attempt, such as 2h30m.")
+    ] = None,
+    restart: Annotated[str, typer.Option(help="When to rerun it larger: early, on-oom or never.")] = "early",
+    retries: Annotated[int, typer.Option(help="Further attempts after other failures.")] = 0,
+    checkpoints: Annotated[
+        bool, typer.Option("--checkpoints", help="It saves its state on SIGUSR1.")
+    ] = False,
+    workdir: Annotated[str, typer.Option(metavar="DIR", help="Where it runs.")] = ".",
+    export: Annotated[
+        str, typer.Option(help="The environment to send: ALL, NONE, or NAME[=VALUE],...")
+    ] = "ALL",
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for the end, and exit with the job's status.")
+    ] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="As --wait, and print its output.")] = False,
+    pool: PoolOption = None,
+    tenant: TenantOption = None,
+    bus: BusOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a command on a GPU, in this folder and with this environment.
+
+    A job that outgrows its slice is run again from its start on a larger one, and so may overwrite its own
+    files. `--restart never` forbids that.
+    """
+    from slicewise import Client
+    from slicewise.submission import own_environment
+    from slicewise_cli.jobs import print_output
+    from slicewise_cli.output import print_json, tell
+
+    if follow and as_json:
+        raise BadInput("--follow and --json would both write to standard output; use --wait with --json")
+    options: dict[str, Any] = {"memory": memory, "profile": profile, "gpus": gpus, "gpu_model": gpu_model}
+    options |= {"id": job_id, "workload": workload, "priority": priority, "time_limit": time_limit}
+    options |= {"restart": restart, "retries": retries, "checkpoints": checkpoints, "workdir": workdir}
+    with Client(bus, pool=pool, tenant=tenant) as client:
+        job = client.submit(command, env=exported(export, own_environment()), **options)
+        if not as_json and job.state != "rejected":
+            (tell if follow else _print_now)(job.id)
+        if not job.finished:
+            tell(f"{job.state}: {job.reason}")
+            if restart != "never" and not as_json:
+                tell(
+                    "If it outgrows its place it is run again on a larger one; --restart never forbids that."
+                )
+        if follow:
+            print_output(client.logs(job, follow=True))
+        if wait or follow:
+            job = client.wait(job)
+    if as_json:
+        print_json(job)
+    if job.state == "rejected":
+        raise BadInput(f"job {job.id} was rejected: {job.reason}")
+    if job.finished:
+        tell(f"{job.state}: {job.reason}")
+    if wait or follow:
+        raise typer.Exit(exit_status(job))
+
+
+def exit_status(job: "Job") -> int:
+    return 0 if job.state == "succeeded" else job.exit_code or 1
+
+
+def exported(export: str, environment: dict[str, str]) -> dict[str, str]:
+    """As `sbatch --export`. Errors give an item's position, since its text may be part of a secret."""
+    chosen: dict[str, str] = {}
+    for position, item in enumerate(export.split(","), start=1):
+        name, has_value, value = item.lstrip().partition("=")
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise BadInput(f"item {position} of --export is no name; write ALL, NONE, NAME or NAME=VALUE")
+        if has_value:
+            chosen[name] = value
+        elif name.upper() == "ALL":
+            chosen = environment | chosen
+        elif name in environment:
+            chosen[name] = environment[name]
+        elif name.upper() != "NONE":
+            raise BadInput(f"item {position} of --export names a variable that is not set; write NAME=VALUE")
+    return chosen
+
+
+def _print_now(line: str) -> None:
+    print(line, flush=True)
