@@ -59,10 +59,6 @@ class PredictorCore:
     def verdict(self, job: str) -> Verdict | None:
         return self._watches[job].verdict if job in self._watches else None
 
-    def drop_models(self) -> None:
-        """After a rebalance another instance may have seen newer samples; the store has them."""
-        self._watches.clear()
-
     def _watch_for(self, sample: Sample) -> _Watch | None:
         attempt = sample.attempt
         watch = self._watches.get(attempt.job) or self._restore(sample)

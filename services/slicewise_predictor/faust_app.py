@@ -1,6 +1,7 @@
 """The predictor on Kafka. Faust shares out the partitions and keeps the windows in a table."""
 
 import asyncio
+from collections import defaultdict
 from typing import Any
 
 import faust
@@ -47,19 +48,14 @@ def _build(bus: Bus) -> faust.App:
     telemetry = app.topic(
         address.prefix + topics.TELEMETRY.name, key_serializer="raw", value_serializer="raw"
     )
-    # Keyed and partitioned as the telemetry is, so that any event may expire any job's window.
-    windows = app.Table(
-        "windows",
-        partitions=topics.FORECAST_WINDOWS.partitions,
-        key_type=str,
-        key_serializer="raw",
-        use_partitioner=True,
-    )
-    core = PredictorCore(windows)
+    windows = app.Table("windows", partitions=topics.FORECAST_WINDOWS.partitions)
+    # A table is written in the partition of the event in hand, so each partition expires its own jobs.
+    cores: defaultdict[int, PredictorCore] = defaultdict(lambda: PredictorCore(windows))
 
     @app.on_rebalance_complete.connect
     async def refit(*_: Any, **__: Any) -> None:
-        core.drop_models()
+        """Another instance may have seen newer samples meanwhile. The table has them."""
+        cores.clear()
 
     @app.agent(telemetry)
     async def forecast(stream: Any) -> None:
@@ -68,6 +64,6 @@ def _build(bus: Bus) -> faust.App:
             record = Record(
                 topics.TELEMETRY.name, found.partition, found.offset, found.timestamp, None, found.value
             )
-            await feed(core, bus, record)
+            await feed(cores[found.partition], bus, record)
 
     return app

@@ -1,0 +1,144 @@
+"""Real services in real processes, for tests that use slicewise as its users do."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from slicewise import Client, Unavailable
+
+SLICEWISE = [sys.executable, "-m", "slicewise_cli"]
+SCALE = 100
+EMULATED = ["--emulate", "2xA100-40GB", "--memory-scale", str(SCALE)]
+
+
+def python(code):
+    return [sys.executable, "-IS", "-uc", code]
+
+
+def eventually(check, timeout_s=60):
+    """The first true value that `check` gives."""
+    deadline_s = time.monotonic() + timeout_s
+    while True:
+        with suppress(Unavailable):
+            if value := check():
+                return value
+        assert time.monotonic() < deadline_s, "the condition never came true"
+        time.sleep(0.05)
+
+
+def gated(folder, name, status=0):
+    """A command that notes each start, and ends once `<name>.go` exists."""
+    return python(
+        "import os, sys, time\n"
+        f"open({str(folder / f'{name}.starts')!r}, 'a').write('x')\n"
+        "print('before')\n"
+        f"while not os.path.exists({str(folder / f'{name}.go')!r}): time.sleep(0.02)\n"
+        f"print('after'); sys.exit({status})"
+    )
+
+
+class Cluster:
+    def __init__(self, address, folder):
+        self.address = address
+        self.folder = Path(folder)
+        self.state = self.folder / "state"
+        self.client = Client(address)
+        self.processes = {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.close()
+        for name in list(self.processes):
+            self.kill(name)
+        self._end_jobs()
+        if "PYTEST_CURRENT_TEST" in os.environ:
+            print(self.service_logs()[-6000:])
+
+    def start(self, name, *arguments, env=None):
+        environment = (
+            os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"} | (env or {})
+        )
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self.processes[name] = subprocess.Popen(
+                [*SLICEWISE, *arguments, "--bus", self.address], stdout=log, stderr=log, env=environment
+            )
+
+    def start_dev(self):
+        self.start("dev", "dev", *EMULATED, "--state", str(self.state))
+        eventually(self.client.nodes)
+        return self
+
+    def start_agent(self, *gpus, env=None):
+        self.start(
+            "agent",
+            "serve",
+            "agent",
+            *(gpus or EMULATED),
+            "--node",
+            "n1",
+            "--state",
+            str(self.state),
+            env=env,
+        )
+
+    def start_services(self, *gpus, env=None):
+        for service in ("predictor", "admission", "placement"):
+            self.start(service, "serve", service)
+        self.start_agent(*gpus, env=env)
+        eventually(self.client.nodes)
+        for service in ("predictor", "admission"):
+            self.wait_for_log(service, "ready")
+        return self
+
+    def wait_for_log(self, name, text, count=1):
+        eventually(lambda: (self.folder / f"{name}.log").read_text().count(text) >= count)
+
+    def kill(self, name, number=signal.SIGKILL):
+        process = self.processes.pop(name)
+        process.send_signal(number)
+        return process.wait(30)
+
+    def service_logs(self):
+        return "\n".join(f"== {path.name}\n{path.read_text()}" for path in sorted(self.folder.glob("*.log")))
+
+    def cli(self, *arguments, env=None, cwd=None):
+        environment = os.environ | {"SLICEWISE_BUS": self.address} | (env or {})
+        return subprocess.run(
+            [*SLICEWISE, *arguments], capture_output=True, text=True, env=environment, cwd=cwd
+        )
+
+    def json(self, *arguments):
+        done = self.cli(arguments[0], "--json", *arguments[1:])
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def run(self, command, **options):
+        return self.client.wait(self.client.submit(command, **options), 90)
+
+    def running(self, command, **options):
+        job = self.client.submit(command, **options)
+        eventually(lambda: self.client.job(job).state == "running")
+        return self.client.job(job)
+
+    def output(self, job):
+        return "".join(chunk.text for chunk in self.client.logs(job))
+
+    def _end_jobs(self):
+        """Jobs outlive the services, so those of a failed test are ended here."""
+        for claim in self.state.glob("nodes/*/attempts/*/claim.json"):
+            with suppress(psutil.Error, OSError):
+                supervisor = psutil.Process(json.loads(claim.read_text())["pid"])
+                if not claim.with_name("exit.json").exists() and "supervisor" in " ".join(
+                    supervisor.cmdline()
+                ):
+                    for process in [*supervisor.children(recursive=True), supervisor]:
+                        process.kill()

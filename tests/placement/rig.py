@@ -1,0 +1,177 @@
+"""Placement's core joined to real agent cores, with every delivery under the test's control."""
+
+from collections import deque
+from itertools import combinations
+
+import orjson
+
+from slicewise.events.base import Event
+from slicewise.events.codec import Decoder, encode
+from slicewise.events.commands import Command
+from slicewise.events.inbox import Forecast, Inbox, Tick
+from slicewise.events.status import Rejected
+from slicewise.gpu.cluster import parse_cluster
+from slicewise.gpu.emulated import EmulatedGpu
+from slicewise_admission.core import AdmissionCore, Incoming
+from slicewise_agent import instructions as local
+from slicewise_agent.core import AgentCore
+from slicewise_agent.gpu_actions import look, repartition
+from slicewise_placement import changelog
+from slicewise_placement.core import PlacementCore
+from slicewise_placement.settings import PoolSettings
+from slicewise_placement.views import job_view, node_view
+
+decode = Decoder(Inbox | Command)
+
+
+class Node:
+    def __init__(self, rig, name, entries, switch_mig):
+        self.rig, self.name, self.switch_mig = rig, name, switch_mig
+        self.gpus = {gpu.uuid: gpu for gpu in (EmulatedGpu(e, name, i) for i, e in enumerate(entries))}
+        self.journal_id, self.incarnation = "first", 0
+        self.journal, self.exits, self.halts = {}, {}, {}
+        self.reachable = True
+        self.reincarnate()
+
+    def reincarnate(self, above=0):
+        self.incarnation = max(above, self.incarnation) + 1
+        self.identity = local.Identity(
+            "default", self.name, self.journal_id, self.incarnation, self.switch_mig
+        )
+        self.core = AgentCore(self.identity, map(look, self.gpus.values()), self.journal.values())
+        self.rig.wire.append(self.core.inventory())
+        for key in list(self.journal):
+            self.handle(local.Launched(key, self.rig.now_s))
+            if key in self.exits:
+                self.handle(self.exits[key])
+
+    def running(self):
+        return {key: assignment for key, assignment in self.journal.items() if key not in self.exits}
+
+    def exit(self, key, outcome, **fields):
+        self.exits[key] = local.Exited(key, outcome, f"it {outcome}", self.rig.now_s, **fields)
+        self.handle(self.exits[key])
+
+    def handle(self, event):
+        for output in self.core.handle(event, self.rig.now_s):
+            match output:
+                case Event() if output.route()[0] == "telemetry":
+                    pass
+                case Event():
+                    self.rig.wire.append(output)
+                case local.ApplyLayout():
+                    self.handle(repartition(self.gpus[output.uuid], output, self.identity))
+                case local.Launch():
+                    self.rig.launches.append(output.start)
+                    self.journal[output.start.attempt.key] = output.assignment
+                    self.handle(local.Launched(output.start.attempt.key, self.rig.now_s))
+                case local.Halt():
+                    self.halts[output.key] = output
+                case local.Forget():
+                    self.journal.pop(output.key, None)
+                case local.Reincarnate():
+                    self.reincarnate(output.above)
+
+
+class Rig:
+    def __init__(self, cluster="1xA100-40GB", switch_mig=True, **settings):
+        self.settings = PoolSettings(**settings)
+        self.now_s, self.requests = 0.0, 0
+        self.wire, self.delivered, self.launches, self.rejected = deque(), [], [], []
+        self.stored, self.nodes = {}, {}
+        self.take_over()
+        self.add_nodes(cluster, switch_mig)
+
+    def add_nodes(self, cluster, switch_mig=True):
+        for entries in parse_cluster(cluster).values() if cluster else ():
+            name = f"node-{len(self.nodes)}"
+            self.nodes[name] = Node(self, name, entries, switch_mig)
+        self.settle()
+
+    def take_over(self, epoch="epoch"):
+        self.core = PlacementCore(changelog.restore(self.settings, self.stored, epoch))
+
+    def request(self, settle=True, **fields):
+        self.requests += 1
+        incoming = Incoming(orjson.dumps(fields), f"requests:0:{self.requests}", self.now_s)
+        self.wire += [e for e in AdmissionCore(["default"]).handle(incoming) if not isinstance(e, Rejected)]
+        if settle:
+            self.settle()
+
+    def submit(self, job_id, **fields):
+        self.request(**{"id": job_id, "command": ["run", job_id], **fields})
+
+    def cancel(self, job_id, **options):
+        self.request(type="cancel", id=job_id, **options)
+
+    def job(self, job_id):
+        return job_view(self.core.pool.jobs[f"default/default/{job_id}"])
+
+    def node(self, name="node-0"):
+        return node_view(self.core.pool, name)
+
+    def states(self):
+        return {job.id: job.state for job in self.core.pool.jobs.values()}
+
+    def slice_of(self, job_id):
+        return str(self.job(job_id).history[-1].place.slice)
+
+    def halt_of(self, job_id):
+        attempt = self.job(job_id).history[-1]
+        return self.nodes[attempt.place.node].halts.get(attempt.key)
+
+    def exit(self, job_id, outcome=None, settle=True, **fields):
+        """By default it ends as it was told to, or else succeeds."""
+        attempt, halt = self.job(job_id).history[-1], self.halt_of(job_id)
+        self.nodes[attempt.place.node].exit(
+            attempt.key, outcome or (halt.outcome if halt else "succeeded"), **fields
+        )
+        if settle:
+            self.settle()
+
+    def forecast(self, job_id, upper_mib, restart=True):
+        record = self.core.pool.jobs[f"default/default/{job_id}"]
+        attempt = record.ref(record.history[-1])
+        fields = {"peak_mib": upper_mib, "upper_mib": upper_mib, "reason": "it grows"}
+        self.wire.append(Forecast(pool="default", attempt=attempt, restart=restart, **fields))
+        self.settle()
+
+    def wait(self, seconds, step_s=1):
+        for _ in range(round(seconds / step_s)):
+            self.now_s += step_s
+            for node in self.nodes.values():
+                for gpu in node.gpus.values():
+                    node.handle(look(gpu))
+                node.handle(local.Beat())
+            self.wire.append(Tick(pool="default"))
+            self.settle()
+
+    def settle(self):
+        while self.wire:
+            self.deliver()
+
+    def deliver(self):
+        event = decode(encode(self.wire.popleft()))
+        if hasattr(event, "node") and not self.nodes[event.node].reachable:
+            return
+        self.delivered.append(event)
+        if isinstance(event, Command):
+            self.nodes[event.node].handle(event)
+            return
+        for output in self.core.handle(event, self.now_s):
+            (self.rejected if isinstance(output, Rejected) else self.wire).append(output)
+        pool = self.core.pool
+        for key, value in [*changelog.entries(pool, self.core.take_changes()), changelog.meta_entry(pool)]:
+            self.stored.update({key: value}) if value else self.stored.pop(key, None)
+        self.check_invariants()
+
+    def check_invariants(self):
+        pool = self.core.pool
+        assert set(pool.waiting) == {job for job in pool.jobs.values() if job.waiting}
+        assert all(bool(job.live) == (job.state in ("starting", "running")) for job in pool.jobs.values())
+        for node in self.nodes.values():
+            for uuid, gpu in node.gpus.items():
+                state = gpu.inspect()
+                slices = [a.place.slice for a in node.running().values() if uuid in a.place.gpus]
+                assert set(slices) <= {found.slice for found in state.slices}, "a live slice was destroyed"
+                assert not any(state.model.mask(a) & state.model.mask(b) for a, b in combinations(slices, 2))
