@@ -37,7 +37,7 @@ test-tools:
 	touch $@
 
 .venv/.dev: pyproject.toml uv.lock | $(UV)
-	$(UV) sync --frozen --inexact --quiet
+	$(UV) sync --frozen --inexact --compile-bytecode --quiet
 	touch $@ .venv/.runtime
 
 # Debian's Python can lack venv or pip, but seldom both.
