@@ -1,0 +1,270 @@
+"""`slicewise estimate`. The library is imported on use, so that `slicewise --help` stays quick."""
+
+import importlib
+import inspect
+import json
+import re
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import partial, reduce
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from slicewise.estimate import Estimate
+    from slicewise.gpu.device import Gpu
+
+_PROBE_OPTIONS = {"gpu", "emulate", "duration"}
+_TRACE_OPTIONS = {"task", "batch", "sequence", "optimizer"}
+_run = partial(typer.Option, rich_help_panel="How the model is run", show_default=False)
+_training = partial(typer.Option, rich_help_panel="Training and LoRA", show_default=False)
+_measuring = partial(typer.Option, rich_help_panel="Without a config", show_default=False)
+
+
+def estimate(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="CONFIG.json | -- COMMAND",
+            help="A Hugging Face config or a model's folder; with --probe, the command to run.",
+            show_default=False,
+        ),
+    ] = None,
+    task: Annotated[str | None, _run(help="inference (default), train or lora.")] = None,
+    batch: Annotated[int | None, _run(help="Sequences on the GPU at once (default 1).")] = None,
+    sequence: Annotated[int | None, _run(help="Tokens in the longest sequence, generated ones too.")] = None,
+    dtype: Annotated[
+        str | None,
+        _run(help="Of the weights: fp32, bf16, fp16, fp8, int8, int4 or nf4 (default: the config's)."),
+    ] = None,
+    prompt: Annotated[int | None, _run(help="Tokens of the sequence that are prompt (default: all).")] = None,
+    attention: Annotated[str | None, _run(help="sdpa (default for most models), flash or eager.")] = None,
+    head: Annotated[
+        str | None, _run(help="lm, or none to classify or embed (default: the config's).")
+    ] = None,
+    optimizer: Annotated[
+        str | None, _training(help="adamw (fused; default), adamw-foreach, adamw8bit, sgd or adafactor.")
+    ] = None,
+    checkpointing: Annotated[bool, _training("--checkpointing", help="Gradient checkpointing.")] = False,
+    offload: Annotated[bool, _training("--offload", help="Saved activations go to the host.")] = False,
+    accumulation: Annotated[bool, _training("--accumulation", help="Gradients add up over batches.")] = False,
+    autocast: Annotated[bool, _training("--autocast", help="fp32 weights compute in 16 bits.")] = False,
+    compiled: Annotated[bool, _training("--compiled", help="Layers run under torch.compile.")] = False,
+    chunked_loss: Annotated[bool, _training("--chunked-loss", help="The loss is taken in chunks.")] = False,
+    lora_rank: Annotated[int | None, _training(help="The adapters' rank (default 8).")] = None,
+    lora_targets: Annotated[str | None, _training(help="Any of q,k,v,o,mlp, or all (default q,v).")] = None,
+    upcast: Annotated[
+        bool | None,
+        _training(
+            "--upcast/--no-upcast", help="QLoRA keeps what is not quantised in fp32 (default), as PEFT does."
+        ),
+    ] = None,
+    torch: Annotated[
+        str | None,
+        _measuring(metavar="MODULE:FUNCTION", help="Trace the PyTorch model and inputs that this returns."),
+    ] = None,
+    probe: Annotated[bool, _measuring("--probe", help="Run COMMAND briefly on an idle GPU.")] = False,
+    gpu: Annotated[
+        str | None, _measuring(help="The index or UUID of the GPU to probe on (default 0).")
+    ] = None,
+    emulate: Annotated[str | None, _measuring(metavar="MODEL", help="Probe on an emulated GPU.")] = None,
+    duration: Annotated[str | None, _measuring(help="The longest that a probe runs (default 30s).")] = None,
+    gpu_model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODEL", help="Show the slice that fits on this model (default: on each)."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Estimate a job's GPU memory, and show the slice that fits."""
+    from slicewise.estimate import report
+    from slicewise.gpu.catalogue import CATALOGUE, lookup
+
+    values = {
+        "task": task,
+        "batch": batch,
+        "sequence": sequence,
+        "dtype": dtype,
+        "prompt": prompt,
+        "attention": attention,
+        "head": head,
+        "optimizer": optimizer,
+        "checkpointing": checkpointing or None,
+        "offload": offload or None,
+        "accumulation": accumulation or None,
+        "autocast": autocast or None,
+        "compiled": compiled or None,
+        "chunked_loss": chunked_loss or None,
+        "lora_rank": lora_rank,
+        "lora_targets": None if lora_targets is None else _split_targets(lora_targets),
+        "upcast": upcast,
+        "torch": torch,
+        "gpu": gpu,
+        "emulate": emulate,
+        "duration": duration,
+    }
+    given = {name: value for name, value in values.items() if value is not None}
+    models = [lookup(name).model for name in gpu_model or CATALOGUE]
+    extra: dict[str, Any] = {}
+    if probe:
+        result, extra = _from_probe(arguments or [], given)
+    elif torch is not None:
+        result = _from_trace(arguments or [], given)
+    else:
+        result = _from_config(arguments or [], given)
+    print(json.dumps(report.as_json(result, models) | extra) if as_json else report.as_text(result, models))
+
+
+def _bad_input(message: str) -> Exception:
+    from slicewise.errors import BadInput
+
+    return BadInput(message)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _refuse(names: set[str], reason: str) -> None:
+    if names:
+        raise _bad_input(f"{_flag(min(names))} {reason}")
+
+
+def _split_targets(text: str) -> list[str]:
+    if text.lower() in ("all", "all-linear"):
+        return ["q", "k", "v", "o", "mlp"]
+    return [name.removesuffix("_proj") for name in re.findall(r"[^,+\s]+", text.lower())]
+
+
+def _from_config(arguments: list[str], given: dict[str, Any]) -> "Estimate":
+    from pydantic import ValidationError
+
+    import slicewise.estimate
+    from slicewise.estimate.config import read_config
+
+    _refuse(given.keys() & _PROBE_OPTIONS, "is for a probe; add --probe, or leave it out")
+    if len(arguments) != 1:
+        raise _bad_input("give one CONFIG.json, or --torch MODULE:FUNCTION, or --probe -- COMMAND")
+    config = read_config(Path(arguments[0]))
+    if "sequence" not in given:
+        raise _bad_input("give --sequence: the tokens in the longest sequence, generated ones included")
+    try:
+        run = slicewise.estimate.ModelRun(config=config, **given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field, cause = (
+            str(first["loc"][0]) if first["loc"] else "prompt",
+            first["msg"].removeprefix("Value error, "),
+        )
+        subject = arguments[0] if field == "config" else f"{_flag(field)} {str(given[field])[:40]}:"
+        raise _bad_input(f"{subject} {cause[0].lower()}{cause[1:]}") from None
+    _refuse_other_tasks_options(run.task, set(given))
+    return slicewise.estimate.estimate(run)
+
+
+def _refuse_other_tasks_options(task: str, given: set[str]) -> None:
+    """Forgetting --task would otherwise give the far smaller figure for inference."""
+    if task != "lora":
+        _refuse(given & {"lora_rank", "lora_targets", "upcast"}, "needs --task lora")
+    if task == "inference":
+        training = {
+            "optimizer",
+            "checkpointing",
+            "offload",
+            "accumulation",
+            "autocast",
+            "compiled",
+            "chunked_loss",
+        }
+        _refuse(given & training, "needs --task train or --task lora")
+    else:
+        _refuse(given & {"prompt"}, "needs --task inference")
+
+
+def _from_trace(arguments: list[str], given: dict[str, Any]) -> "Estimate":
+    _refuse(given.keys() - _TRACE_OPTIONS - {"torch"}, "does not apply to a trace; set that in your function")
+    if arguments:
+        raise _bad_input("give either a config or --torch, not both")
+    task = given.get("task", "inference")
+    if task not in ("inference", "train"):
+        raise _bad_input("a trace's --task is inference or train; for LoRA, train a model that has adapters")
+    _refuse_other_tasks_options(task, set(given))
+    sizes: dict[str, int] = {name: given[name] for name in ("batch", "sequence") if name in given}
+    _refuse({name for name, size in sizes.items() if size < 1}, "must be at least 1")
+
+    from slicewise.estimate.trace import DEFAULT_OPTIMIZER, trace
+
+    # What the user's code prints must not spoil the JSON.
+    with redirect_stdout(sys.stderr):
+        build = _bind(_import_function(given["torch"]), sizes)
+        return trace(build, train=task == "train", optimizer=given.get("optimizer", DEFAULT_OPTIMIZER))
+
+
+def _import_function(name: str) -> Callable[..., Any]:
+    where, _, attribute = name.rpartition(":")
+    if not where or not attribute:
+        raise _bad_input(f"--torch {name[:100]!r} is not MODULE:FUNCTION; write it as in models.py:build")
+    folder, module = (Path(where).parent, Path(where).stem) if where.endswith(".py") else (Path(), where)
+    sys.path[:0] = [str(folder.resolve()), str(Path.cwd())]
+    try:
+        found: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
+    except Exception as error:
+        raise _bad_input(f"cannot import {name}: {type(error).__name__}: {error}") from error
+    if not inspect.isroutine(found):
+        raise _bad_input(f"{name} is not a function; name one that returns a model and its inputs")
+    return found
+
+
+def _bind(function: Callable[..., Any], sizes: dict[str, int]) -> Callable[[], Any]:
+    try:
+        inspect.signature(function).bind(**sizes)
+    except TypeError as error:
+        raise _bad_input(
+            f"cannot call {function.__name__}: {error}; "
+            "it is given --batch and --sequence as keywords, if you set them"
+        ) from None
+    return partial(function, **sizes)
+
+
+def _from_probe(command: list[str], given: dict[str, Any]) -> tuple["Estimate", dict[str, Any]]:
+    from slicewise.estimate import Estimate
+    from slicewise.estimate.probe import DEFAULT_PROBE_S, probe
+    from slicewise.units import format_duration, parse_duration_s
+
+    _refuse(given.keys() - _PROBE_OPTIONS, "does not apply to a probe; the command's own options go after --")
+    if not command:
+        raise _bad_input("there is no command to probe; give one, as in: --probe -- python train.py")
+    limit_s = parse_duration_s(given["duration"]) if "duration" in given else DEFAULT_PROBE_S
+    gpu = _open_gpu(given.get("gpu"), given.get("emulate"))
+    found = probe(command, gpu, limit_s=limit_s)
+    ending = "finished" if found.finished else "was stopped"
+    notes = [f"The command {ending} after {format_duration(found.duration_s)}."]
+    if found.rising:
+        notes.append(
+            "Its memory was still rising, so the true peak is higher. Probe with a longer --duration."
+        )
+    if gpu.emulated:
+        notes.append("The GPU was emulated: this is the command's host memory.")
+    else:
+        notes.append("What was measured includes the CUDA context and the allocator's slack.")
+    result = Estimate({"measured": found.peak_mib, "overhead": 0}, tuple(notes))
+    return result, {"rising": found.rising, "finished": found.finished}
+
+
+def _open_gpu(index_or_uuid: str | None, emulate: str | None) -> "Gpu":
+    if emulate is None:
+        from slicewise.gpu.nvml import open_gpus
+
+        return open_gpus([index_or_uuid or "0"], observe_only=True)[0]
+    if index_or_uuid is not None:
+        raise _bad_input("give either --gpu or --emulate, not both")
+
+    from slicewise.gpu.catalogue import lookup
+    from slicewise.gpu.emulated import EmulatedGpu
+
+    # Other commands' --emulate counts GPUs, as in 2xA100-40GB. A probe needs one, undivided.
+    emulated = EmulatedGpu(lookup(re.sub(r"^([0-9]+x)+", "", emulate)), "probe", 0)
+    emulated.set_mig(False)
+    return emulated
