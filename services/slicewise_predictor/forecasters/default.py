@@ -20,7 +20,7 @@ OPEN_END = 4
 """With no end in sight, the band allows for going on this many times as long again."""
 STEP_SHARE = 0.1
 """What the band allows for unforeseen steps, for each e-fold of the run that is still to come."""
-MAX_LEAP = 3
+MAX_LEAP = 2
 STRAIGHT_MARGIN = 1.25
 """A restart asks for over `MAX_LEAP` times the limit only if a straight line, this much steeper, does."""
 

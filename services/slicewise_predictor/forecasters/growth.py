@@ -63,7 +63,7 @@ def find_growth(highs: list[High], noise_mib: float) -> Growth | None:
         legs = _cut(highs)
         rates = [leg.mib_per_s for leg in legs]
         usual = median(rates)
-        if not _steady(rates, usual):
+        if len(legs) < MIN_LEGS or not _steady(rates, usual):
             highs = highs[(highs.index(legs[0].end) + 1) // 2 :]
         elif Leg(highs[0], highs[1]).mib_per_s > ALIKE * usual:
             # The tail of loading would make the growth seem to slow down.
@@ -85,14 +85,15 @@ def _steady(rates: list[float], usual: float) -> bool:
 
 
 def _cut(highs: list[High]) -> list[Leg]:
-    """Share the time left evenly among the legs left, each ending on the nearest high."""
+    """Legs of about equal length, each ending on a high. Sparse highs make for fewer."""
     times_s = [high.at_s for high in highs]
-    cuts = [0]
-    for legs_left in range(min(MAX_LEGS, len(highs) - 1), 0, -1):
-        start = cuts[-1]
-        due_s = times_s[start] + (times_s[-1] - times_s[start]) / legs_left
-        end = bisect_left(times_s, due_s, start + 1, len(highs) - legs_left)
-        if end > start + 1 and due_s - times_s[end - 1] < times_s[end] - due_s:
-            end -= 1
-        cuts.append(end)
-    return [Leg(highs[start], highs[end]) for start, end in pairwise(cuts)]
+    leg_s = (times_s[-1] - times_s[0]) / MAX_LEGS
+    cuts = [highs[0]]
+    for mark in range(1, MAX_LEGS):
+        due_s = times_s[0] + mark * leg_s
+        after = bisect_left(times_s, due_s)
+        nearest = highs[after if times_s[after] - due_s < due_s - times_s[after - 1] else after - 1]
+        # The rate of a very short leg is mostly noise.
+        if cuts[-1].at_s + leg_s / 3 < nearest.at_s < times_s[-1] - leg_s / 3:
+            cuts.append(nearest)
+    return [Leg(start, end) for start, end in pairwise([*cuts, highs[-1]])]

@@ -17,7 +17,8 @@ BEND_SPREAD = 1.5
 """A rate that bends is expected to change about e**1.5-fold, which is 4.5-fold, either way."""
 DRIFT = 0.04
 """No model is exact: the relative error that each e-fold of looking ahead adds."""
-MIN_SCATTER = 0.01
+MIN_SCATTER = 0.05
+"""Allocators round sizes, which can make a few legs look more alike than their growth is."""
 
 _NORMAL = NormalDist()
 _ROOT_2 = math.sqrt(2)
@@ -93,12 +94,12 @@ class Trends:
         over_the_run = BEND_SPREAD / (1 + ahead)
         return Outlook(
             [
-                self._scenario(0.4, 0.0, _compounding, ahead),
+                self._scenario(0.3, 0.0, _compounding, ahead),
                 self._scenario(0.25, over_the_run, _compounding, ahead),
                 self._scenario(0.25, over_the_run, _gentle, ahead),
                 # A long warm-up bends within the time seen so far, whatever the length of the run.
-                self._scenario(0.05, BEND_SPREAD, _compounding, ahead),
-                self._scenario(0.05, BEND_SPREAD, _gentle, ahead),
+                self._scenario(0.1, BEND_SPREAD, _compounding, ahead),
+                self._scenario(0.1, BEND_SPREAD, _gentle, ahead),
             ]
         )
 
@@ -124,4 +125,4 @@ class Trends:
 
 def _scatter(unexplained: float, legs: int) -> float:
     """The variance of a leg's log rate about the fit, widened since the legs are few."""
-    return max(unexplained * (legs - 1) / (legs - 3), MIN_SCATTER**2)
+    return max(unexplained, 0) * (legs - 1) / (legs - 3) + MIN_SCATTER**2
