@@ -3,14 +3,18 @@ import pickle
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.forecasts import Curve, Trial, read_curves
+from slicewise_predictor.forecasters.base import Verdict
 from slicewise_predictor.forecasters.default import DefaultForecaster
 
 HOUR_S = 3600
+MEASURED = Path(__file__).parents[3] / "shared/data/memory"
 
 
 def sampled(memory_mib, length_s, *, every_s=10.0, noise=0.0, seed=0):
@@ -201,3 +205,27 @@ def test_it_leaves_the_slow_parts_of_river_unimported():
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "river.stats" in modules.stdout.split()
     assert "river.linear_model" not in modules.stdout.split()
+
+
+def test_the_benchmark_scores_as_it_says():
+    class RestartsAtOnePoint:
+        def observe(self, elapsed_s, used_mib, limit_mib, horizon_s):
+            return Verdict(used_mib, 2 * used_mib, restart=elapsed_s == 70 and limit_mib < 110)
+
+    score = Trial(RestartsAtOnePoint, 1).score([Curve([(at_s, at_s) for at_s in range(101)])])
+    assert score.false_restarts == pytest.approx(1 / 3)
+    assert score.time_spent == pytest.approx((61 + 70 + 70) / (61 + 76 + 91))
+    assert score.coverage == pytest.approx(5 / 9)
+    assert score.restart_sizes == [1.4, 1.4]
+
+
+@pytest.mark.skipif(not MEASURED.is_dir(), reason="the curves in ../shared are absent")
+def test_it_meets_its_targets_on_the_benchmark_curves():
+    real, growing = (
+        Trial(DefaultForecaster, 1).score(read_curves(MEASURED / name)) for name in ("curves", "growing")
+    )
+    assert real.false_restarts <= 0.02
+    assert growing.false_restarts <= 0.05
+    assert growing.time_spent <= 0.35
+    assert 0.9 <= real.coverage <= 0.99
+    assert 0.9 <= growing.coverage <= 0.99
