@@ -4,7 +4,7 @@ UV := $(or $(shell command -v uv),.cache/uv/bin/uv)
 BIN := .venv/bin
 DATA ?= ../shared/data
 
-.PHONY: demo demo-kafka test lint schemas bench
+.PHONY: demo demo-kafka test test-torch lint schemas bench
 
 demo: .venv/.runtime
 	$(BIN)/slicewise demo
@@ -14,6 +14,10 @@ demo-kafka: .venv/.dev test-tools
 
 test: lint test-tools
 	UV=$(abspath $(UV)) $(BIN)/pytest
+
+# In an environment of its own, since PyTorch takes gigabytes.
+test-torch: | $(UV)
+	UV_PROJECT_ENVIRONMENT=.cache/torch $(UV) run --frozen --group torch pytest tests/torch
 
 lint: .venv/.dev
 	$(BIN)/ruff check

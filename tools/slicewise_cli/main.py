@@ -8,7 +8,7 @@ import typer
 
 from slicewise import __version__
 from slicewise.errors import BadInput, SlicewiseError
-from slicewise_cli import cluster, jobs, serve, simulate, submit
+from slicewise_cli import cluster, estimate, jobs, serve, simulate, submit
 from slicewise_cli.options import BusOption
 
 app = typer.Typer(
@@ -45,6 +45,7 @@ app.command()(serve.dev)
 app.command(context_settings={"allow_interspersed_args": False})(submit.submit)
 for _command in (jobs.status, jobs.logs, jobs.explain, jobs.cancel, cluster.nodes, cluster.rejected):
     app.command()(_command)
+app.command()(estimate.estimate)
 app.command()(simulate.simulate)
 app.add_typer(serve.services, name="serve")
 

@@ -1,0 +1,1 @@
+"""Fixtures for users' own tests. pytest loads this in every run, so it imports little."""
