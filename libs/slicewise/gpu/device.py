@@ -62,6 +62,12 @@ class Gpu(Protocol):
 
     def memory_used_mib(self, device: str) -> float: ...
 
+    def utilisation(self, device: str) -> float | None:
+        """The share, 0 to 1, of the device's own compute that was in use since the previous call for it.
+
+        None where that cannot be known, or not yet. Never sleeps.
+        """
+
     def power_w(self) -> float | None:
         """The whole GPU's draw, or None where the board does not report it."""
 

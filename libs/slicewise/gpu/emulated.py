@@ -88,6 +88,10 @@ class EmulatedGpu:
                 resident_bytes += process.memory_info().rss
         return resident_bytes * self._memory_scale / MIB
 
+    def utilisation(self, device: str) -> float | None:
+        """Jobs run on the CPU, which says nothing of how they would load a GPU."""
+        return None
+
     def power_w(self) -> float:
         """A model, not a measurement: idle draw, plus the rest in proportion to busy compute slices."""
         busy = sum(

@@ -15,6 +15,7 @@ from slicewise.gpu import nvml_mig
 from slicewise.gpu.catalogue import lookup_nvml_name
 from slicewise.gpu.device import Gpu, GpuError, GpuState, SliceState
 from slicewise.gpu.geometry import UNDIVIDED, GpuModel, Profile, Slice
+from slicewise.gpu.nvml_gpm import UtilisationMeter
 from slicewise.gpu.nvml_mig import DriverProfile, Handle, Instance
 from slicewise.units import MIB
 
@@ -90,13 +91,16 @@ class NvmlGpu:
         self._known_model: GpuModel | None = None
         self._known_profiles: list[DriverProfile] = []
         self._device_handles: dict[str, Handle] = {}
+        self._meter = UtilisationMeter(identity.handle)
 
     def inspect(self) -> GpuState:
         with self._trying("read its state"):
             mig, pending = self._modes() or (False, False)
             model = self._model(mig)
             problem = "" if mig == pending else _pending_problem(pending)
-            return GpuState(model, self._slices(mig), problem)
+            slices = self._slices(mig)
+            self._meter.keep_only({found.device for found in slices})
+            return GpuState(model, slices, problem)
 
     def set_mig(self, enabled: bool) -> None:
         with self._changing(f"turn MIG mode {_on_off(enabled)}") as failure:
@@ -134,17 +138,23 @@ class NvmlGpu:
             return self._destroy_idle(slice_, failure)
 
     def attach(self, device: str, parent_pid: int) -> None:
-        """The driver sees for itself which processes use a device."""
+        """The driver sees for itself which processes use a device. Utilisation starts afresh."""
+        with _LOCK:
+            self._meter.forget(device)
 
     def memory_used_mib(self, device: str) -> float:
         with self._trying("read memory use") as failure:
-            if not self._in_mig_mode():
-                handle = self._handle if device == self.uuid else None
-            else:
-                handle = self._mig_device(device)
-            if handle is None:
-                raise GpuError(f"{failure}: there is no device {device}; was its slice removed?")
+            handle = self._device_handle(device, failure)
             return float(pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2).used / MIB)
+
+    def utilisation(self, device: str) -> float | None:
+        with self._trying("read utilisation") as failure:
+            # GetUtilizationRates is no substitute: one small kernel that always runs reads as 100%.
+            if not self._meter.supported():
+                return None
+            handle = self._device_handle(device, failure)
+            instance_id = None if device == self.uuid else pynvml.nvmlDeviceGetGpuInstanceId(handle)
+            return self._meter.read(device, instance_id)
 
     def power_w(self) -> float | None:
         with self._trying("read power"), suppress(pynvml.NVMLError_NotSupported):
@@ -185,6 +195,7 @@ class NvmlGpu:
         mode = pynvml.NVML_DEVICE_MIG_ENABLE if enabled else pynvml.NVML_DEVICE_MIG_DISABLE
         status = pynvml.nvmlDeviceSetMigMode(self._handle, mode)
         self._device_handles.clear()
+        self._meter.keep_only(())
         # A virtual machine may report success and leave the change pending, so only the mode counts.
         if self._in_mig_mode() != enabled:
             cause = _pending_problem(enabled) if status == pynvml.NVML_SUCCESS else _explain(status)
@@ -266,7 +277,18 @@ class NvmlGpu:
         if pids := _pids(instance):
             raise GpuError(f"{failure}: it is in use by process {pids[0]}; end that first")
         self._device_handles.clear()
+        self._meter.forget(*(device.uuid for device in instance.devices))
         nvml_mig.destroy_instance(instance.handle)
+
+    def _device_handle(self, device: str, failure: str) -> Handle:
+        if self._in_mig_mode():
+            handle = self._mig_device(device)
+        else:
+            handle = self._handle if device == self.uuid else None
+        if handle is None:
+            self._meter.forget(device)
+            raise GpuError(f"{failure}: there is no device {device}; was its slice removed?")
+        return handle
 
     def _mig_device(self, uuid: str) -> Handle | None:
         """A look-up can take seconds under load, so handles are kept, and checked before each use."""
