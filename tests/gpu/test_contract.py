@@ -198,6 +198,12 @@ def test_slices_and_their_processes_outlive_the_agent(backend, gpu):
         assert state.slices[0].pids == (pid,)
 
 
+def test_utilisation_is_unknown_without_performance_counters(backend, gpu):
+    (device,) = cut(gpu, SMALL)
+    with backend.process(gpu, device):
+        assert [gpu.utilisation(device), gpu.utilisation(device)] == [None, None]
+
+
 def test_power_is_in_watts(gpu):
     assert 30 < gpu.power_w() < 400
 

@@ -20,6 +20,7 @@ CALLS = {
     "destroy": lambda gpu: gpu.destroy(SMALL),
     "inspect": lambda gpu: gpu.inspect(),
     "memory_used_mib": lambda gpu: gpu.memory_used_mib("MIG-any"),
+    "utilisation": lambda gpu: gpu.utilisation("MIG-any"),
     "power_w": lambda gpu: gpu.power_w(),
 }
 

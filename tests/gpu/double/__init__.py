@@ -82,6 +82,7 @@ class Driver:
         activation_status   the code that a mode change returns
         init_status         the code that initialisation returns, for all GPUs
         power_mw            the draw
+        metric_status       the code that comes with each GPM metric
         """
         for name, value in fields.items():
             self._field(gpu, name).value = value
@@ -100,6 +101,14 @@ class Driver:
 
     def end_process(self, pid: int) -> None:
         self._call("double_end_process", pid)
+
+    def work(self, device: str, duration_ms: int, busy_percent: int) -> None:
+        """Advance a device's performance counters, which otherwise stand still."""
+        self._call("double_work", device, duration_ms, busy_percent)
+
+    def live_samples(self) -> int:
+        """How many GPM samples this process has allocated and not freed."""
+        return self._library.double_live_samples()
 
     def _field(self, gpu: int, name: str) -> ctypes.c_int:
         if pointer := self._library.double_field(gpu, name.encode()):

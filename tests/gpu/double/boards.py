@@ -9,6 +9,7 @@ from slicewise.gpu.geometry import Profile
 RESERVED_MIB = 512
 SMS_PER_SLICE = 16
 DOUBLE_MEMORY_SMS = 26
+BEFORE_HOPPER = ("V100", "A30", "A100", "L40S")
 
 # NVML's index and id of each plain profile, in the catalogue's order, by the GPU's compute slices.
 _PLAIN = {7: [(0, 19), (9, 15), (1, 14), (2, 9), (3, 5), (4, 0)], 4: [(0, 14), (1, 5), (3, 0)]}
@@ -40,11 +41,12 @@ class Board:
     usable_mib: int
     mig: bool
     listings: tuple[Listing, ...] = ()
+    gpm: bool = False
 
     def describe(self, index: int) -> str:
         mode = int(self.mig) if self.listings else -1
         head = f"{self.nvml_name},{gpu_uuid(index)},{self.usable_mib + RESERVED_MIB},{RESERVED_MIB},{mode}"
-        return "|".join([head, *(listing.describe() for listing in self.listings)])
+        return "|".join([f"{head},{self.gpm:d}", *(listing.describe() for listing in self.listings)])
 
 
 def gpu_uuid(index: int) -> str:
@@ -61,4 +63,5 @@ def board(model_name: str, mig: bool = True) -> Board:
         listings.append(
             Listing(replace(profiles[position], name=profiles[position].name + suffix), index, id_)
         )
-    return Board(entry.nvml_names[0], entry.model.memory_mib, mig, tuple(listings))
+    gpm = not entry.model.name.startswith(BEFORE_HOPPER)
+    return Board(entry.nvml_names[0], entry.model.memory_mib, mig, tuple(listings), gpm)

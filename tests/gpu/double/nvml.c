@@ -19,6 +19,7 @@ enum {
     INSUFFICIENT_RESOURCES = 23, VERSION_MISMATCH = 25,
 };
 enum { MAX_GPUS = 16, MAX_PROFILES = 16, MAX_SLOTS = 7, MAX_PROCESSES = 32, MAX_FAULTS = 8, TEXT = 96 };
+enum { MAX_SAMPLES = 256, GPM_VERSION = 1, METRIC_SM_UTIL = 2, MIN_SAMPLE_INTERVAL_MS = 100 };
 enum { GPU_PROFILE_INDICES = 18, COMPUTE_PROFILE_INDICES = 9, DOUBLE_MEMORY_INDEX = 7, NVLINK_INDEX = 8 };
 /* Ids differ from indices and slots everywhere, so that a caller who confuses them is refused. */
 enum { FIRST_INSTANCE_ID = 3, FIRST_COMPUTE_PROFILE_ID = 20 };
@@ -42,10 +43,14 @@ typedef struct {
     unsigned version, id, slices, max_instances, sms, engines[5];
     char name[TEXT];
 } ComputeProfileInfo;
+typedef struct { unsigned version, supported; } GpmSupport;
+typedef struct { unsigned id; int status; double value; const char *names[3]; } Metric;
+typedef struct { unsigned version, count; Handle earlier, later; Metric metrics[]; } MetricsRequest;
 
 /* The driver's state. It holds no pointers, as each process maps it at another address. */
 typedef struct { unsigned index, id, compute, size, memory_mib, sms, start_bits; char name[32]; } Profile;
-typedef struct { int live, profile; unsigned start; } Instance;
+typedef struct { double elapsed_ms, busy_ms; } Counters;
+typedef struct { int live, profile; unsigned start; Counters counters; } Instance;
 /* A compute instance and its MIG device are one thing here. */
 typedef struct { int live, instance; unsigned profile_index, slices, sms; char uuid[TEXT]; } Device;
 typedef struct { unsigned pid, memory_mib; int device; } Process;
@@ -55,7 +60,8 @@ typedef struct {
     unsigned total_mib, reserved_mib;
     int mode, pending_mode, profile_count;
     int lost, unprivileged, unmonitored, hides_profiles, hides_pids, defers_mode, activation_status, power_mw;
-    int calls, changes;
+    int has_gpm, metric_status, calls, changes;
+    Counters counters;
     Profile profiles[MAX_PROFILES];
     Instance instances[MAX_SLOTS];
     Device devices[MAX_SLOTS];
@@ -63,6 +69,10 @@ typedef struct {
     Fault faults[MAX_FAULTS];
 } Gpu;
 typedef struct { int described, init_status, gpu_count; Gpu gpus[MAX_GPUS]; } State;
+
+/* Samples belong to the caller's process. A handle is an index plus one, so misuse is refused, not a crash. */
+typedef struct { int live, slot; const Gpu *gpu; Counters counters; } Sample;
+static Sample samples[MAX_SAMPLES];
 
 static State *state;
 static int state_fd = -1, initialised;
@@ -151,6 +161,10 @@ static const Profile *profile_of(const Gpu *gpu, int instance) {
     return &gpu->profiles[gpu->instances[instance].profile];
 }
 
+static Counters *counters_of(Gpu *gpu, int instance) {
+    return instance == WHOLE_GPU ? &gpu->counters : &gpu->instances[instance].counters;
+}
+
 static int find_uuid(const Gpu *gpu, const char *uuid, int *slot) {
     for (*slot = 0; *slot < MAX_SLOTS; ++*slot)
         if (gpu->devices[*slot].live && !strcmp(gpu->devices[*slot].uuid, uuid)) return 1;
@@ -168,8 +182,8 @@ static int copy_text(char *to, unsigned size, const char *text) {
 
 static int describe_gpu(Gpu *gpu, const char *text) {
     int read;
-    REQUIRE(sscanf(text, "%95[^,],%95[^,],%u,%u,%d%n", gpu->name, gpu->uuid, &gpu->total_mib,
-                   &gpu->reserved_mib, &gpu->mode, &read) == 5, INVALID_ARGUMENT);
+    REQUIRE(sscanf(text, "%95[^,],%95[^,],%u,%u,%d,%d%n", gpu->name, gpu->uuid, &gpu->total_mib,
+                   &gpu->reserved_mib, &gpu->mode, &gpu->has_gpm, &read) == 6, INVALID_ARGUMENT);
     gpu->pending_mode = gpu->mode;
     gpu->power_mw = 61500;
     for (text += read; *text; text += read) {
@@ -196,6 +210,7 @@ int double_close(void) {
     if (state) munmap(state, sizeof *state);
     if (state_fd >= 0) close(state_fd);
     state = NULL, state_fd = -1, initialised = 0;
+    memset(samples, 0, sizeof samples);
     return OK;
 }
 
@@ -218,7 +233,7 @@ int *double_field(int index, const char *name) {
 #define FIELD(field) if (!strcmp(name, #field)) return &state->gpus[index].field
     FIELD(mode); FIELD(pending_mode); FIELD(lost); FIELD(unprivileged); FIELD(unmonitored);
     FIELD(hides_profiles); FIELD(hides_pids); FIELD(defers_mode); FIELD(activation_status);
-    FIELD(power_mw); FIELD(calls); FIELD(changes);
+    FIELD(power_mw); FIELD(metric_status); FIELD(calls); FIELD(changes);
     return NULL;
 }
 
@@ -251,6 +266,26 @@ int double_end_process(unsigned pid) {
         for (Process *process = gpu->processes; process < gpu->processes + MAX_PROCESSES; process++)
             if (process->pid == pid) return process->pid = 0, OK;
     return NOT_FOUND;
+}
+
+int double_work(const char *uuid, int duration_ms, int busy_percent) {
+    LOCKED;
+    int slot;
+    for (Gpu *gpu = state->gpus; gpu < state->gpus + state->gpu_count; gpu++) {
+        if (!find_uuid(gpu, uuid, &slot)) continue;
+        Counters *counters = counters_of(gpu, slot == WHOLE_GPU ? WHOLE_GPU : gpu->devices[slot].instance);
+        counters->elapsed_ms += duration_ms;
+        counters->busy_ms += duration_ms * busy_percent / 100.0;
+        return OK;
+    }
+    return NOT_FOUND;
+}
+
+/* Returns a count, unlike the other controls. */
+int double_live_samples(void) {
+    int count = 0;
+    for (int i = 0; i < MAX_SAMPLES; i++) count += samples[i].live;
+    return count;
 }
 
 /* ---- The library and its GPUs ---- */
@@ -433,7 +468,7 @@ int nvmlDeviceCreateGpuInstanceWithPlacement(Handle handle, unsigned id, const P
     REQUIRE(has_room(gpu, wanted), INSUFFICIENT_RESOURCES);
     for (int i = 0; i < MAX_SLOTS; i++) {
         if (gpu->instances[i].live) continue;
-        gpu->instances[i] = (Instance){1, profile - gpu->profiles, wanted->start};
+        gpu->instances[i] = (Instance){1, profile - gpu->profiles, wanted->start, {0, 0}};
         gpu->changes++;
         *out = handle_of(INSTANCE, gpu, i);
         return OK;
@@ -579,5 +614,67 @@ int nvmlDeviceGetAttributes_v2(Handle handle, Attributes *out) {
     const Device *device = &gpu->devices[slot];
     const Profile *profile = profile_of(gpu, device->instance);
     *out = (Attributes){device->sms, {0}, profile->compute, device->slices, profile->memory_mib};
+    return OK;
+}
+
+/* ---- Performance counters (GPM) ---- */
+
+static Sample *sample_of(Handle handle) {
+    return handle - 1 < MAX_SAMPLES && samples[handle - 1].live ? &samples[handle - 1] : NULL;
+}
+
+int nvmlGpmQueryDeviceSupport(Handle handle, GpmSupport *support) {
+    ENTER(handle, GPU);
+    REQUIRE(support->version == GPM_VERSION, VERSION_MISMATCH);
+    support->supported = gpu->has_gpm;
+    return OK;
+}
+
+int nvmlGpmSampleAlloc(Handle *out) {
+    LOCKED;
+    for (int i = 0; i < MAX_SAMPLES; i++)
+        if (!samples[i].live) return samples[i] = (Sample){.live = 1}, *out = i + 1, OK;
+    return INSUFFICIENT_RESOURCES;
+}
+
+int nvmlGpmSampleFree(Handle handle) {
+    LOCKED;
+    REQUIRE(sample_of(handle), INVALID_ARGUMENT);
+    sample_of(handle)->live = 0;
+    return OK;
+}
+
+static int take_sample(Gpu *gpu, int instance, Handle sample) {
+    REQUIRE(gpu->has_gpm, NOT_SUPPORTED);
+    REQUIRE(sample_of(sample), INVALID_ARGUMENT);
+    *sample_of(sample) = (Sample){1, instance, gpu, *counters_of(gpu, instance)};
+    return OK;
+}
+
+int nvmlGpmSampleGet(Handle handle, Handle sample) {
+    ENTER(handle, GPU);
+    return take_sample(gpu, WHOLE_GPU, sample);
+}
+
+int nvmlGpmMigSampleGet(Handle handle, unsigned id, Handle sample) {
+    ENTER(handle, GPU);
+    unsigned instance = id - FIRST_INSTANCE_ID;
+    REQUIRE(instance < MAX_SLOTS && gpu->instances[instance].live, INVALID_ARGUMENT);
+    return take_sample(gpu, instance, sample);
+}
+
+/* It cannot tell that an id has a new tenant. Samples that are too close give NaN. */
+int nvmlGpmMetricsGet(MetricsRequest *request) {
+    LOCKED;
+    REQUIRE(request->version == GPM_VERSION, VERSION_MISMATCH);
+    const Sample *earlier = sample_of(request->earlier), *later = sample_of(request->later);
+    REQUIRE(earlier && later && later->gpu, INVALID_ARGUMENT);
+    REQUIRE(earlier->gpu == later->gpu && earlier->slot == later->slot, INVALID_ARGUMENT);
+    double elapsed_ms = later->counters.elapsed_ms - earlier->counters.elapsed_ms;
+    double busy_ms = later->counters.busy_ms - earlier->counters.busy_ms;
+    for (Metric *metric = request->metrics; metric < request->metrics + request->count; metric++) {
+        metric->status = metric->id == METRIC_SM_UTIL ? later->gpu->metric_status : NOT_SUPPORTED;
+        metric->value = elapsed_ms > MIN_SAMPLE_INTERVAL_MS ? 100 * busy_ms / elapsed_ms : __builtin_nan("");
+    }
     return OK;
 }
