@@ -13,7 +13,7 @@ from slicewise.errors import BadInput, Unavailable, suggest
 from slicewise.events.base import DEFAULT, Event, job_key
 from slicewise.events.codec import Decoder, check_request, parse_request, request_digest
 from slicewise.events.requests import Cancel, Submit
-from slicewise.events.status import Job, Node, Rejected
+from slicewise.events.status import Job, Node, Rejected, Workload
 from slicewise.events.telemetry import LogChunk
 from slicewise.log_reader import LogReader
 from slicewise.submission import JobOptions, build_request, unanswered
@@ -83,8 +83,7 @@ class AsyncClient:
     async def jobs(self) -> list[Job]:
         """Oldest first, finished ones too."""
         found = await self._table(topics.JOBS.name, _JOB)
-        ours = (job for job in found if self._pool in (None, job.pool) and self._tenant in (None, job.tenant))
-        return sorted(ours, key=lambda job: job.submitted_s)
+        return sorted(filter(self._is_ours, found), key=lambda job: job.submitted_s)
 
     async def watch(self, job: Job | str) -> AsyncGenerator[Job, None]:
         """The job now and whenever it changes, until it is over. Brief states may be skipped."""
@@ -139,9 +138,17 @@ class AsyncClient:
         ]
         return sorted(found, key=lambda node: (node.pool, len(node.name), node.name))
 
+    async def workloads(self) -> list[Workload]:
+        """What pools have learned, the most recently run last."""
+        found = await self._table(topics.WORKLOADS.name, Decoder[Workload](Workload))
+        return sorted(filter(self._is_ours, found), key=lambda workload: workload.updated_s)
+
     async def rejected(self) -> list[Rejected]:
         """Messages that could not be used, oldest first."""
         return _decoded(_REJECTED, [record.value for record in await self._records(topics.REJECTED.name)])
+
+    def _is_ours(self, found: Job | Workload | Submit) -> bool:
+        return self._pool in (None, found.pool) and self._tenant in (None, found.tenant)
 
     async def _bus(self) -> Bus:
         async with self._opening:
@@ -181,8 +188,7 @@ class AsyncClient:
         for record in await self._records(topics.REQUESTS.name, job_id):
             with suppress(BadInput):
                 request = check_request(parse_request(record.value))
-                ours = self._pool in (None, request.pool) and self._tenant in (None, request.tenant)
-                if isinstance(request, Submit) and request.id == job_id and ours:
+                if isinstance(request, Submit) and request.id == job_id and self._is_ours(request):
                     return [unanswered(request)]
         return []
 

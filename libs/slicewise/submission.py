@@ -23,6 +23,7 @@ class JobOptions(TypedDict, total=False):
     memory: str | None
     profile: str | None
     gpus: int | None
+    estimate: Mapping[str, object] | None
     gpu_model: str | None
     workload: str | None
     priority: int

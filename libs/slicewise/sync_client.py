@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Coroutine, Iterator, Sequence
 from typing import Any, Self, TypeVar, Unpack
 
 from slicewise.client import AsyncClient
-from slicewise.events.status import Job, Node, Rejected
+from slicewise.events.status import Job, Node, Rejected, Workload
 from slicewise.events.telemetry import LogChunk
 from slicewise.submission import JobOptions
 
@@ -61,6 +61,9 @@ class Client:
 
     def nodes(self) -> list[Node]:
         return self._run(self._client.nodes())
+
+    def workloads(self) -> list[Workload]:
+        return self._run(self._client.workloads())
 
     def rejected(self) -> list[Rejected]:
         return self._run(self._client.rejected())

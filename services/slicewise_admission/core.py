@@ -1,16 +1,19 @@
 """Turns a request into an event for its pool. It keeps no state, so a redelivery gives the same event."""
 
+import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from slicewise.errors import BadInput, suggest
+from slicewise.estimate import estimate
 from slicewise.events.base import DEFAULT, ID_PATTERN, NAME_PATTERN, Event, digest
 from slicewise.events.codec import check_request, parse_request, request_digest
 from slicewise.events.inbox import Admitted, CancelAsked, JobSpec, Need, Refused
 from slicewise.events.redact import rejection
 from slicewise.events.requests import Cancel, Request, Submit
+from slicewise_admission.workloads import default_workload
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +80,8 @@ def _spec(request: Submit) -> JobSpec:
     return JobSpec(
         command=tuple(request.command),
         need=Need(request.memory_mib, request.profile, request.gpus or 0, request.gpu_model),
-        workload=request.workload or "",
+        estimate_mib=math.ceil(estimate(request.estimate).peak_mib) if request.estimate else 0,
+        workload=request.workload or default_workload(request),
         priority=request.priority,
         time_limit_s=request.time_limit_s,
         env=request.env,

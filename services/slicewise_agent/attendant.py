@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from slicewise.bus.protocol import Bus, publish
 from slicewise_agent.exits import classify
 from slicewise_agent.hardware import Hardware
-from slicewise_agent.instructions import Launched, Measured, Observation
+from slicewise_agent.instructions import Launched, Observation
+from slicewise_agent.job_reports import read_report
 from slicewise_agent.journal import Entry
 from slicewise_agent.launcher import Supervisor
 from slicewise_agent.log_tail import LogTail
@@ -28,7 +29,7 @@ class Attendant:
         self._around = around
         self._entry = entry
         self._key = entry.assignment.attempt.key
-        self._saved = entry.load_progress()
+        self._saved = entry.load_cursor()
         self._peak_mib: float = self._saved.get("peak_mib", 0)
         self._log = LogTail(
             around.settings.pool, entry.assignment.attempt, entry.log_file, self._saved.get("offset", 0)
@@ -70,12 +71,14 @@ class Attendant:
                 await self._around.hardware.attach(self._entry.assignment, pid)
 
     async def _measure(self) -> None:
-        if (used_mib := await self._around.hardware.used_mib(self._entry.assignment)) is not None:
-            self._peak_mib = max(self._peak_mib, used_mib)
-            self._around.tell_core(Measured(self._key, used_mib))
+        if sample := await self._around.hardware.measure(self._entry.assignment):
+            self._peak_mib = max(self._peak_mib, sample.used_mib)
+            report = read_report(self._entry.report_file)
+            cached_mib = report.cached_mib if report.cached_mib < sample.used_mib else 0
+            self._around.tell_core(replace(sample, progress=report.progress, cached_mib=cached_mib))
 
     async def _ship(self, *, ended: bool) -> None:
         await publish(self._around.bus, self._log.new_chunks(ended=ended))
-        if (progress := {"offset": self._log.offset, "peak_mib": self._peak_mib}) != self._saved:
-            self._saved = progress
-            self._entry.save_progress(progress)
+        if (cursor := {"offset": self._log.offset, "peak_mib": self._peak_mib}) != self._saved:
+            self._saved = cursor
+            self._entry.save_cursor(cursor)

@@ -1,7 +1,7 @@
 """The agent's core: commands and observations in, instructions and events out. It has no I/O or clock."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from slicewise.events import commands
 from slicewise.events.base import Event, digest
@@ -11,6 +11,7 @@ from slicewise.gpu.geometry import Slice
 from slicewise_agent import instructions as local
 from slicewise_agent.exits import over_limit
 from slicewise_agent.gpu_tracker import GpuTracker
+from slicewise_agent.usage import Usage
 
 Output = Event | local.Instruction
 
@@ -25,8 +26,7 @@ class _Live:
     assignment: local.Assignment
     started_s: float | None = None
     log_file: str = ""
-    used_mib: float = 0
-    peak_mib: float = 0
+    usage: Usage = field(default_factory=Usage)
     sent_s: float = 0
     sent_mib: float = 0
     halting: bool = False
@@ -155,7 +155,7 @@ class AgentCore:
         for uuid in start.place.gpus:
             self._gpus[uuid].ours_lately.add(slice_)
         devices = tuple(self._gpus[uuid].devices[slice_] for uuid in start.place.gpus)
-        assignment = local.Assignment(start.attempt, start.place, devices, start.forecaster, start.horizon_s)
+        assignment = local.Assignment(start.attempt, start.place, devices, start.watch)
         self._live[start.attempt.key] = _Live(assignment)
         return [local.Launch(assignment, start)]
 
@@ -187,34 +187,39 @@ class AgentCore:
     def _measured(self, event: local.Measured, now_s: float) -> list[Output]:
         live = self._live[event.key]
         place = live.assignment.place
-        live.used_mib, live.peak_mib = event.used_mib, max(live.peak_mib, event.used_mib)
+        elapsed_s = now_s - (now_s if live.started_s is None else live.started_s)
+        live.usage.add(event, elapsed_s)
         # A real driver refuses the allocation. An emulated GPU has only the agent to enforce its size.
         if place.emulated and event.used_mib > place.memory_mib and not live.halting:
             live.halting = True
             return [local.Halt(event.key, "oom", over_limit(event.used_mib, place), grace_s=0)]
-        elapsed_s = now_s - (now_s if live.started_s is None else live.started_s)
         changed = abs(event.used_mib - live.sent_mib) >= _CHANGE_SHARE * place.memory_mib
         if not (changed or elapsed_s < _NEW_FOR_S or now_s - live.sent_s >= _STEADY_EVERY_S):
             return []
         live.sent_s, live.sent_mib = now_s, event.used_mib
-        return [self._sample(live, elapsed_s)]
+        return [self._sample(live, event, elapsed_s)]
 
-    def _sample(self, live: _Live, elapsed_s: float) -> Sample:
-        assignment = live.assignment
+    def _sample(self, live: _Live, event: local.Measured, elapsed_s: float) -> Sample:
+        assignment, watch = live.assignment, live.assignment.watch
+        if watch and (horizon_s := live.usage.horizon_s):
+            watch = replace(watch, horizon_s=horizon_s)
         gpu = self._gpus.get(assignment.place.gpus[0])
         return Sample(
             pool=self._me.pool,
             attempt=assignment.attempt,
             elapsed_s=elapsed_s,
-            used_mib=live.used_mib,
+            used_mib=event.used_mib,
             limit_mib=assignment.place.memory_mib,
-            forecaster=assignment.forecaster,
-            horizon_s=assignment.horizon_s,
+            watch=watch,
+            cached_mib=event.cached_mib,
+            progress=event.progress,
+            utilisation=event.utilisation,
             gpu_power_w=gpu.power_w if gpu else None,
         )
 
     def _exited(self, event: local.Exited, now_s: float) -> list[Output]:
         live = self._live.pop(event.key)
+        peak_mib = max(live.usage.peak_mib, event.peak_mib)
         ended = AttemptEnded(
             pool=self._me.pool,
             node=self._me.node,
@@ -224,11 +229,14 @@ class AgentCore:
             started_s=live.started_s,
             ended_s=event.ended_s,
             exit_code=event.exit_code,
-            peak_mib=max(live.peak_mib, event.peak_mib),
+            peak_mib=peak_mib,
+            needed_mib=event.tried_mib or peak_mib - live.usage.spare_mib,
+            utilisation=live.usage.utilisation,
+            progress_per_s=live.usage.progress_per_s,
             log_file=live.log_file,
         )
         self._unacknowledged[event.key] = ended, now_s
-        if not live.assignment.forecaster:
+        if not live.assignment.watch:
             return [ended]
         return [ended, SamplesEnded(pool=self._me.pool, attempt=live.assignment.attempt)]
 
@@ -244,7 +252,7 @@ class AgentCore:
             sequence=self._sequence,
             digest=digest(sorted([*self._live, *self._held])),
             power_w={uuid: gpu.power_w for uuid, gpu in self._gpus.items() if gpu.power_w is not None},
-            used_mib={key: live.used_mib for key, live in self._live.items()},
+            used_mib={key: live.usage.used_mib for key, live in self._live.items()},
         )
         return [*overdue, heartbeat]
 

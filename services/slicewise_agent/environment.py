@@ -3,18 +3,22 @@
 import os
 
 from slicewise.events.commands import Start
+from slicewise_agent.journal import Entry
 
 # Nothing else of the agent's own environment, which may hold its credentials, reaches a job.
 _FROM_AGENT = ("PATH", "HOME", "USER", "LANG", "TMPDIR")
 
 
-def job_environment(start: Start, devices: tuple[str, ...]) -> dict[str, str]:
+def job_environment(start: Start, entry: Entry) -> dict[str, str]:
+    devices = entry.assignment.devices
     defaults = {name: os.environ[name] for name in _FROM_AGENT if name in os.environ}
     # Or `logs -f` would show a Python job's output only at its end.
     defaults["PYTHONUNBUFFERED"] = "1"
     return {
         **defaults,
         **start.env,
+        "PYTHONPATH": os.pathsep.join(filter(None, [start.env.get("PYTHONPATH"), str(entry.module_folder)])),
+        "SLICEWISE_REPORT_FILE": str(entry.report_file),
         "CUDA_VISIBLE_DEVICES": ",".join(devices),
         "NVIDIA_VISIBLE_DEVICES": ",".join(devices),
         "SLICEWISE_JOB_ID": start.attempt.job.rpartition("/")[2],

@@ -8,7 +8,7 @@ from typing import Any
 from slicewise.events.base import Outcome, Place
 from slicewise.units import format_memory
 from slicewise_agent.instructions import Assignment, Exited
-from slicewise_agent.oom import find_gpu_oom
+from slicewise_agent.oom import Shortage, diagnose
 
 _SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
 
@@ -21,12 +21,24 @@ def over_limit(used_mib: float, place: Place) -> str:
 
 
 def classify(assignment: Assignment, result: dict[str, Any], log_tail: str, peak_mib: float) -> Exited:
-    outcome, reason, exit_code = _judge(assignment.place, result, log_tail, peak_mib)
-    return Exited(assignment.attempt.key, outcome, reason, result["ended_s"], exit_code, peak_mib)
+    # Frameworks log some shortages and recover, so only a job that failed by itself is asked.
+    shortage = diagnose(log_tail) if result.get("exit_code") and not result["stop"] else None
+    outcome, reason, exit_code = _judge(assignment.place, result, shortage, peak_mib)
+    tried_mib = _tried_mib(assignment.place, shortage, peak_mib) if outcome == "oom" else 0
+    return Exited(assignment.attempt.key, outcome, reason, result["ended_s"], exit_code, peak_mib, tried_mib)
+
+
+def _tried_mib(place: Place, shortage: Shortage | None, peak_mib: float) -> float:
+    if not shortage or not shortage.asked_mib:
+        return 0
+    return (
+        min(peak_mib if shortage.used_mib is None else shortage.used_mib, place.memory_mib)
+        + shortage.asked_mib
+    )
 
 
 def _judge(
-    place: Place, result: dict[str, Any], log_tail: str, peak_mib: float
+    place: Place, result: dict[str, Any], shortage: Shortage | None, peak_mib: float
 ) -> tuple[Outcome, str, int | None]:
     if "unclaimed" in result:
         return "unplaced", "the agent stopped before it had started the process", None
@@ -43,10 +55,16 @@ def _judge(
         return "oom", over_limit(peak_mib, place), exit_code or 128 + signal.SIGKILL
     if status == 0:
         return "succeeded", "it exited with status 0", 0
-    if find_gpu_oom(log_tail):
+    if status == -signal.SIGKILL:
+        return "failed", "it was killed by SIGKILL, as happens when the host's own memory runs out", exit_code
+    if shortage and shortage.where == "host":
+        return "failed", "it ran out of the host's memory, which a larger slice would not mend", exit_code
+    if shortage:
+        asked = f" asking for {format_memory(shortage.asked_mib)} more" if shortage.asked_mib else ""
+        room = f"{format_memory(place.memory_mib)} in its {place.profile}"
         return (
             "oom",
-            f"it ran out of GPU memory in {place.profile} ({format_memory(place.memory_mib)})",
+            f"it ran out of GPU memory{asked}, after a peak of {format_memory(peak_mib)} of the {room}",
             exit_code,
         )
     if status < 0:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from slicewise.gpu.device import Gpu, GpuError
 from slicewise_agent.gpu_actions import look, repartition
-from slicewise_agent.instructions import ApplyLayout, Assignment, GpuSeen, Identity, Repartitioned
+from slicewise_agent.instructions import ApplyLayout, Assignment, GpuSeen, Identity, Measured, Repartitioned
 
 T = TypeVar("T")
 
@@ -37,17 +37,21 @@ class Hardware:
             with suppress(GpuError):
                 await self._call(partial(gpu.attach, device, parent_pid))
 
-    async def used_mib(self, assignment: Assignment) -> float | None:
-        """On the fullest of its GPUs. None if they do not answer."""
+    async def measure(self, assignment: Assignment) -> Measured | None:
+        """None if its GPUs do not answer."""
         try:
-            readings = await self._call(
-                lambda: [gpu.memory_used_mib(d) for gpu, d in self._devices(assignment)]
-            )
+            return await self._call(lambda: self._measure(assignment))
         except GpuError:
             return None
+
+    def _measure(self, assignment: Assignment) -> Measured | None:
+        if not (devices := self._devices(assignment)):
+            return None
         # Each emulated GPU sees the whole process tree, so they share it out.
-        sharing = len(readings) if assignment.place.emulated else 1
-        return max(readings) / sharing if readings else None
+        sharing = len(devices) if assignment.place.emulated else 1
+        used_mib = max(gpu.memory_used_mib(device) for gpu, device in devices) / sharing
+        gpu, device = devices[0]
+        return Measured(assignment.attempt.key, used_mib, gpu.utilisation(device))
 
     def _devices(self, assignment: Assignment) -> list[tuple[Gpu, str]]:
         pairs = zip(assignment.place.gpus, assignment.devices, strict=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from slicewise.events.base import AttemptRef, Outcome, Place
+from slicewise.events.base import AttemptRef, Outcome, Place, Watch
 from slicewise.events.commands import Start
 from slicewise.gpu.device import GpuState
 from slicewise.gpu.geometry import Slice
@@ -25,8 +25,7 @@ class Assignment:
     attempt: AttemptRef
     place: Place
     devices: tuple[str, ...]
-    forecaster: str | None = None
-    horizon_s: float | None = None
+    watch: Watch | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +56,9 @@ class Launched:
 class Measured:
     key: str
     used_mib: float
+    utilisation: float | None = None
+    progress: float | None = None
+    cached_mib: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,8 @@ class Exited:
     ended_s: float
     exit_code: int | None = None
     peak_mib: float = 0
+    tried_mib: float = 0
+    """After running out: what it tried to reach, where its message says."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from slicewise.locks import try_lock
 from slicewise.textfile import sync_folder, write_durably
 from slicewise_agent import supervisor
 from slicewise_agent.instructions import Assignment, Halt
+from slicewise_agent.job_reports import install_module
 
 FORMAT_VERSION = 1
 _ASSIGNMENT = TypeAdapter(Assignment)
@@ -32,6 +33,8 @@ class Entry:
         name = "_".join(filter(None, attempt.job.replace("\0", "").split("/")[1:])).lstrip(".")[:200]
         self.log_file = journal_folder / "logs" / f"{name}.{attempt.number}.{attempt.key}.log"
         self.scratch_folder = journal_folder / "work" / name
+        self.report_file = self.folder / "report.json"
+        self.module_folder = journal_folder / "python"
 
     def started(self) -> dict[str, Any] | None:
         return supervisor.load(self.folder / "started.json")
@@ -68,13 +71,13 @@ class Entry:
             return None
         return int(claim["pid"])
 
-    def load_progress(self) -> dict[str, Any]:
-        return supervisor.load(self.folder / "shipped.json") or {}
+    def load_cursor(self) -> dict[str, Any]:
+        return supervisor.load(self.folder / "cursor.json") or {}
 
-    def save_progress(self, progress: dict[str, Any]) -> None:
+    def save_cursor(self, cursor: dict[str, Any]) -> None:
         """Losing this only repeats some output, so it does not wait for the disk."""
         with suppress(OSError):
-            (self.folder / "shipped.json").write_bytes(orjson.dumps(progress))
+            (self.folder / "cursor.json").write_bytes(orjson.dumps(cursor))
 
     def _end_orphans(self) -> bool:
         """The supervisor was killed, so nothing else can end the job. Says whether any process was left."""
@@ -96,7 +99,8 @@ class Journal:
                 private.mkdir(mode=0o700, parents=True, exist_ok=True)
             for name in ("attempts", "logs", "work"):
                 (folder / name).mkdir(exist_ok=True)
-            lock = try_lock(folder / "agent.lock")
+            if lock := try_lock(folder / "agent.lock"):
+                install_module(folder / "python")
         except OSError as error:
             raise BadInput(
                 f"cannot keep state in {folder}: {error.strerror}; choose another with --state"

@@ -44,7 +44,7 @@ class Supervisor:
             "log_file": str(entry.log_file),
             "command": start.command,
             "workdir": start.workdir or str(entry.scratch_folder),
-            "env": job_environment(start, entry.assignment.devices),
+            "env": job_environment(start, entry),
         }
         # A large environment fills the pipe. If the write fails, the attempt is found unclaimed.
         with suppress(OSError):

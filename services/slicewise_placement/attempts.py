@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from slicewise.events.base import Outcome, Place
 from slicewise.events.commands import Acknowledge
-from slicewise.events.inbox import AttemptEnded, Forecast
+from slicewise.events.inbox import AttemptEnded
 from slicewise.events.status import Attempt, JobState
-from slicewise.units import format_memory
-from slicewise_placement import orders, sizing
+from slicewise_placement import learning, orders, sizing
 from slicewise_placement.pool import Pool
 from slicewise_placement.records import JobRecord
 from slicewise_placement.scheduler import waiting_reason
@@ -27,33 +26,6 @@ def running_reason(attempt: Attempt) -> str:
     return f"running on {attempt.place}"
 
 
-def forecast(pool: Pool, event: Forecast) -> None:
-    """The job joins the queue for a larger place, and runs on until it has one."""
-    job = pool.jobs.get(event.attempt.job)
-    if (
-        not (job and job.live and job.live.key == event.attempt.key)
-        or job.stop
-        or job.spec.restart != "early"
-    ):
-        return
-    place = job.live.place
-    if not event.restart:
-        if job.outgrowing:
-            job.outgrowing, job.need = "", replace(job.need, memory_mib=place.memory_mib)
-            pool.note(job, "restart", "no longer expected to outgrow its slice")
-            pool.move(job, job.state, running_reason(job.live))
-    elif need := sizing.larger_need(pool, job, place, event.upper_mib):
-        if job.outgrowing and pool.fit.options(need) == pool.fit.options(job.need):
-            return
-        job.need = need
-        job.outgrowing = (
-            f"{event.reason}, so it may need {format_memory(event.upper_mib)} "
-            f"where its slice has {format_memory(place.memory_mib)}"
-        )
-        pool.note(job, "restart", job.outgrowing)
-        pool.move(job, job.state, f"{running_reason(job.live)}, and {waiting_reason(pool, job)}")
-
-
 def ended(pool: Pool, event: AttemptEnded) -> None:
     if not (node := pool.nodes.get(event.node)):
         return
@@ -67,10 +39,11 @@ def ended(pool: Pool, event: AttemptEnded) -> None:
         job.history[-1] = replace(
             job.history[-1], ended_s=event.ended_s, exit_code=event.exit_code, peak_mib=event.peak_mib
         )
-        close(pool, job, event.outcome, event.reason)
+        learning.learn(pool, job, event)
+        close(pool, job, event.outcome, event.reason, event.needed_mib)
 
 
-def close(pool: Pool, job: JobRecord, outcome: Outcome, reason: str) -> None:
+def close(pool: Pool, job: JobRecord, outcome: Outcome, reason: str, needed_mib: float = 0) -> None:
     """The live attempt is over. Free its place, and decide what becomes of the job."""
     attempt = job.history.pop()
     if outcome != "unplaced":
@@ -89,7 +62,7 @@ def close(pool: Pool, job: JobRecord, outcome: Outcome, reason: str) -> None:
     elif outcome == "unplaced":
         _false_start(pool, job, reason)
     elif outcome == "oom":
-        _ran_out(pool, job, attempt, secured, reason)
+        _ran_out(pool, job, attempt, secured, reason, needed_mib)
     elif outcome == "restarted":
         job.restarts += 1
         _run_again(pool, job, secured)
@@ -119,8 +92,12 @@ def _false_start(pool: Pool, job: JobRecord, reason: str) -> None:
         _run_again(pool, job, None)
 
 
-def _ran_out(pool: Pool, job: JobRecord, attempt: Attempt, secured: Place | None, reason: str) -> None:
-    if need := sizing.larger_need(pool, job, attempt.place, job.need.memory_mib):
+def _ran_out(
+    pool: Pool, job: JobRecord, attempt: Attempt, secured: Place | None, reason: str, needed_mib: float
+) -> None:
+    if need := sizing.larger_need(
+        pool, job, attempt.place, max(needed_mib, job.need.memory_mib), crashed=True
+    ):
         job.need = need
         job.restarts += 1
         pool.note(job, "restart", f"{reason}, so it needs {pool.fit.describe(need)}")

@@ -2,14 +2,22 @@
 
 import heapq
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from pydantic import TypeAdapter, ValidationError
 
 from slicewise.errors import BadInput
 from slicewise_placement.pool import Changes, Contact, Pool
-from slicewise_placement.records import GpuRecord, JobRecord, Marker, Meta, NodeRecord
+from slicewise_placement.records import (
+    Experience,
+    GpuRecord,
+    JobRecord,
+    Marker,
+    Meta,
+    NodeRecord,
+    WorkloadRecord,
+)
 from slicewise_placement.settings import PoolSettings
 
 FORMAT_VERSION = 1
@@ -19,6 +27,8 @@ _ADAPTERS: dict[str, TypeAdapter[Any]] = {
     "gpu": TypeAdapter(GpuRecord),
     "job": TypeAdapter(JobRecord),
     "marker": TypeAdapter(Marker),
+    "workload": TypeAdapter(WorkloadRecord),
+    "experience": TypeAdapter(Experience),
 }
 
 
@@ -32,10 +42,19 @@ def entries(pool: Pool, changes: Changes) -> Iterator[tuple[str, bytes | None]]:
         yield _entry("job", key, pool.jobs.get(key))
     for key in changes.markers:
         yield _entry("marker", key, pool.markers.get(key))
+    for key in changes.workloads:
+        yield _entry("workload", key, pool.workloads.get(key))
+    if changes.experience:
+        yield _entry("experience", "pool", pool.experience)
 
 
 def meta_entry(pool: Pool) -> tuple[str, bytes | None]:
     return _entry("meta", pool.settings.pool, pool.meta)
+
+
+def stored_meta(pool: str, values: Mapping[str, bytes]) -> Meta | None:
+    key = f"meta/{pool}"
+    return cast(Meta, _decode(key, "meta", values[key])) if key in values else None
 
 
 def restore(settings: PoolSettings, values: Mapping[str, bytes], new_epoch: str) -> Pool:
@@ -53,7 +72,11 @@ def restore(settings: PoolSettings, values: Mapping[str, bytes], new_epoch: str)
         _restore_job(pool, job)
     for key, marker in stored["marker"].items():
         pool.markers[key] = marker
-        heapq.heappush(pool.deadlines, (marker.expires_s, key))
+        heapq.heappush(pool.deadlines, (marker.expires_s, "marker", key))
+    for key, workload in stored["workload"].items():
+        pool.workloads[key] = workload
+        heapq.heappush(pool.deadlines, (workload.expires_s, "workload", key))
+    pool.experience = stored["experience"].get("pool") or pool.experience
     pool.changes = Changes()
     return pool
 

@@ -5,7 +5,7 @@ import heapq
 from slicewise.events import inbox
 from slicewise.events.base import Event
 from slicewise.units import format_duration
-from slicewise_placement import attempts, intake, membership, orders, policies
+from slicewise_placement import attempts, forecasts, intake, membership, orders, policies
 from slicewise_placement.pool import Changes, Pool
 from slicewise_placement.records import JobRecord
 from slicewise_placement.scheduler import place_waiting
@@ -53,7 +53,7 @@ class PlacementCore:
             case inbox.AttemptEnded():
                 attempts.ended(pool, event)
             case inbox.Forecast():
-                attempts.forecast(pool, event)
+                forecasts.forecast(pool, event)
             case inbox.Inventory():
                 membership.inventory(pool, event)
             case inbox.GpuChanged():
@@ -75,12 +75,17 @@ class PlacementCore:
             intake.review_waiting(pool)
         # Entries are never removed early, so each is checked against the state.
         while pool.deadlines and pool.deadlines[0][0] <= pool.now_s:
-            due_s, key = heapq.heappop(pool.deadlines)
-            if (job := pool.jobs.get(key)) and pool.due_s(job) == due_s:
+            due_s, kind, key = heapq.heappop(pool.deadlines)
+            if kind == "job" and (job := pool.jobs.get(key)) and pool.due_s(job) == due_s:
                 self._overdue(job)
-            elif (marker := pool.markers.get(key)) and marker.expires_s == due_s:
+            elif kind == "marker" and (marker := pool.markers.get(key)) and marker.expires_s == due_s:
                 del pool.markers[key]
                 pool.changes.markers[key] = None
+            elif kind == "workload" and (expires_s := pool.workloads[key].expires_s) > due_s:
+                heapq.heappush(pool.deadlines, (expires_s, kind, key))
+            elif kind == "workload":
+                del pool.workloads[key]
+                pool.changes.workloads[key] = None
 
     def _overdue(self, job: JobRecord) -> None:
         pool = self.pool

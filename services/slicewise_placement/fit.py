@@ -9,6 +9,9 @@ from slicewise.units import format_memory
 from slicewise_placement.fleet import Fleet, Kind
 
 _MAX_CACHED = 10_000
+_AFFORDABLE = 1.2
+"""While others wait, a job may take this many times the least GPU time that it could run in."""
+_SAME_PACE = 0.05
 
 
 class Option(NamedTuple):
@@ -17,26 +20,42 @@ class Option(NamedTuple):
     """All of one size, the most compute first."""
 
 
+class _Fits(NamedTuple):
+    options: tuple[Option, ...]
+    roomy_options: tuple[Option, ...]
+    sizes_mib: list[int]
+
+
 class Fit:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._cached_version = -1
-        self._cache: dict[Need, tuple[Option, ...]] = {}
+        self._cache: dict[Need, _Fits] = {}
 
-    def options(self, need: Need) -> tuple[Option, ...]:
-        """The tightest fit on each kind of GPU, the least memory first."""
-        if self._cached_version != self._fleet.hardware_version or len(self._cache) > _MAX_CACHED:
-            self._cached_version, self._cache = self._fleet.hardware_version, {}
-        if need not in self._cache:
-            found = [
-                Option(kind, fits) for kind in self._fleet.kinds.values() if (fits := _tightest(kind, need))
-            ]
-            self._cache[need] = tuple(sorted(found, key=_preference))
-        return self._cache[need]
+    def options(self, need: Need, *, roomy: bool = False) -> tuple[Option, ...]:
+        """Where to look, in order. With `roomy`, no other job waits, so speed counts and waste does not."""
+        fits = self._fits(need)
+        return fits.roomy_options if roomy else fits.options
 
     def sizes_mib(self, need: Need) -> list[int]:
         """The memory of every profile that could hold it, rising."""
-        return sorted({p.memory_mib for option in self.options(need) for p in _suitable(option.kind, need)})
+        return self._fits(need).sizes_mib
+
+    def _fits(self, need: Need) -> _Fits:
+        if self._cached_version != self._fleet.hardware_version or len(self._cache) > _MAX_CACHED:
+            self._cached_version, self._cache = self._fleet.hardware_version, {}
+        if need not in self._cache:
+            suitable = {
+                kind: found for kind in self._fleet.kinds.values() if (found := _suitable(kind, need))
+            }
+            sizes_mib = sorted({profile.memory_mib for profiles in suitable.values() for profile in profiles})
+            if need.compute:
+                options, roomy = (_by_compute(suitable, need.compute, roomy=flag) for flag in (False, True))
+            else:
+                tightest = (Option(kind, _tightest(profiles, need)) for kind, profiles in suitable.items())
+                options = roomy = tuple(sorted(tightest, key=_least_memory))
+            self._cache[need] = _Fits(options, roomy, sizes_mib)
+        return self._cache[need]
 
     def describe(self, need: Need) -> str:
         if need.gpus:
@@ -80,14 +99,36 @@ def _suitable(kind: Kind, need: Need) -> list[Profile]:
     ]
 
 
-def _tightest(kind: Kind, need: Need) -> tuple[Profile, ...]:
-    suitable = _suitable(kind, need)
-    size = min((profile.size for profile in suitable), default=0)
+def _tightest(suitable: list[Profile], need: Need) -> tuple[Profile, ...]:
+    size = min(profile.size for profile in suitable)
     asked = [profile for profile in suitable if profile.name == need.profile]
     return tuple(asked or sorted((p for p in suitable if p.size == size), key=lambda p: -p.compute))
 
 
-def _preference(option: Option) -> tuple[int, str, int]:
+def _by_compute(suitable: dict[Kind, list[Profile]], compute: float, *, roomy: bool) -> tuple[Option, ...]:
+    """Fastest first. A slice costs the larger of its shares of memory and compute, times the slowdown."""
+    ranked = []
+    for kind, profiles in suitable.items():
+        scored = []
+        for profile in profiles:
+            share = profile.compute / kind.model.compute_slices
+            slowdown = max(1, compute / share - _SAME_PACE)
+            scored.append((slowdown, slowdown * max(share, profile.size / kind.model.memory_slices), profile))
+        budget = _AFFORDABLE * min(cost for _, cost, _ in scored)
+        ranked += [
+            (slowdown, _least_memory(option), cost, option)
+            for slowdown, cost, profile in scored
+            if cost <= budget or (roomy and (slowdown > 1 or _is_least_at_full_pace(profile, scored)))
+            for option in [Option(kind, (profile,))]
+        ]
+    return tuple(option for *_, option in sorted(ranked, key=lambda entry: entry[:3]))
+
+
+def _is_least_at_full_pace(profile: Profile, scored: list[tuple[float, float, Profile]]) -> bool:
+    return profile.size == min(other.size for slowdown, _, other in scored if slowdown == 1)
+
+
+def _least_memory(option: Option) -> tuple[int, str, int]:
     return option.profiles[0].memory_mib, option.kind.model.name, len(option.kind.profiles)
 
 

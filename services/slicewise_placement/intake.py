@@ -18,13 +18,14 @@ def admit(pool: Pool, event: Admitted) -> JobRecord | None:
     """Gives the job if it is new."""
     if not (job := _new_job(pool, event, event.spec, event.digest)):
         return None
-    job.need, reason = sizing.first_need(pool, job.spec)
+    job.need, reason = sizing.next_need(pool, job)
     pool.note(job, "size", reason)
     if pool.markers.pop(job.key, None):
         pool.changes.markers[job.key] = None
         attempts.finish(pool, job, "cancelled", _CANCELLED)
     elif never := pool.fit.why_never(job.need):
-        attempts.finish(pool, job, "rejected", never)
+        advice = "; if that estimate is too high, give its memory" if job.spec.estimate_mib else ""
+        attempts.finish(pool, job, "rejected", f"{reason}: {never}{advice}" if advice else never)
     else:
         pool.move(job, "queued", waiting_reason(pool, job))
     return job
@@ -40,7 +41,7 @@ def cancel(pool: Pool, event: CancelAsked) -> None:
     if not (job := pool.jobs.get(key)):
         pool.markers[key] = marker = Marker(pool.now_s + KEEP_MARKER_S)
         pool.changes.markers[key] = None
-        heapq.heappush(pool.deadlines, (marker.expires_s, key))
+        heapq.heappush(pool.deadlines, (marker.expires_s, "marker", key))
     elif job.state == "queued":
         attempts.finish(pool, job, "cancelled", _CANCELLED)
     elif job.live and job.stop != (order := StopOrder("cancelled", _CANCELLED)):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from slicewise.events.base import Outcome, Place
 from slicewise.events.commands import Repartition, Start, Stop
 from slicewise.events.status import Attempt
-from slicewise_placement import sizing
+from slicewise_placement import outlook
 from slicewise_placement.pool import Pool
 from slicewise_placement.records import GpuRecord, JobRecord, StopOrder
 
@@ -25,8 +25,7 @@ def start(pool: Pool, job: JobRecord, place: Place) -> None:
         command=job.spec.command,
         env=job.spec.env,
         workdir=job.spec.workdir,
-        forecaster=sizing.forecaster(pool, job, place),
-        horizon_s=job.spec.time_limit_s,
+        watch=outlook.watch(pool, job, place),
     )
     pool.move(job, "starting", f"starting on {place}")
 

@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from slicewise.events.base import Event
 from slicewise.events.commands import NodeCommand
@@ -13,7 +13,15 @@ from slicewise.events.status import Decision, DecisionKind, JobState
 from slicewise_placement.fit import Fit
 from slicewise_placement.fleet import Fleet
 from slicewise_placement.lifecycle import TRANSITIONS
-from slicewise_placement.records import GpuRecord, JobRecord, Marker, Meta, NodeRecord
+from slicewise_placement.records import (
+    Experience,
+    GpuRecord,
+    JobRecord,
+    Marker,
+    Meta,
+    NodeRecord,
+    WorkloadRecord,
+)
 from slicewise_placement.settings import PoolSettings
 from slicewise_placement.waiting import Waiting
 
@@ -30,6 +38,8 @@ class Changes:
     nodes: dict[str, None] = field(default_factory=dict)
     gpus: dict[tuple[str, str], None] = field(default_factory=dict)
     markers: dict[str, None] = field(default_factory=dict)
+    workloads: dict[str, None] = field(default_factory=dict)
+    experience: bool = False
     node_views: dict[str, None] = field(default_factory=dict)
 
 
@@ -47,10 +57,13 @@ class Pool:
     def __init__(self, settings: PoolSettings, meta: Meta) -> None:
         self.settings = settings
         self.meta = meta
+        meta.settings = settings
         self.jobs: dict[str, JobRecord] = {}
         self.nodes: dict[str, NodeRecord] = {}
         self.gpus: defaultdict[str, dict[str, GpuRecord]] = defaultdict(dict)
         self.markers: dict[str, Marker] = {}
+        self.workloads: dict[str, WorkloadRecord] = {}
+        self.experience = Experience()
 
         self.fleet = Fleet()
         self.fit = Fit(self.fleet)
@@ -59,7 +72,7 @@ class Pool:
         """By node, then by the key of the job's live attempt."""
         self.contacts: dict[str, Contact] = {}
         self.last_tick_s: float | None = None
-        self.deadlines: list[tuple[float, str]] = []
+        self.deadlines: list[tuple[float, Literal["job", "marker", "workload"], str]] = []
 
         self.changes = Changes()
         self.outputs: list[Event] = []
@@ -101,7 +114,7 @@ class Pool:
         else:
             self.waiting.discard(job)
         if (due_s := self.due_s(job)) is not None:
-            heapq.heappush(self.deadlines, (due_s, job.key))
+            heapq.heappush(self.deadlines, (due_s, "job", job.key))
 
     def due_s(self, job: JobRecord) -> float | None:
         if job.ended_s is not None:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from slicewise.events.base import AttemptRef, Outcome, Place, job_key
 from slicewise.events.inbox import GpuReport, JobSpec, LiveAttempt, Need
 from slicewise.events.status import FINAL_STATES, Attempt, Decision, JobState
+from slicewise_placement.settings import PoolSettings
+
+KEEP_WORKLOAD_S = 90 * 86400
 
 
 @dataclass(slots=True)
@@ -16,6 +19,8 @@ class Meta:
     serial: int = 0
     review_s: float | None = None
     """When to check waiting jobs against hardware that has changed."""
+    settings: PoolSettings = field(default_factory=PoolSettings)
+    """Those of the instance that wrote this, for recordings."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +59,10 @@ class JobRecord:
     @property
     def key(self) -> str:
         return job_key(self.pool, self.tenant, self.id)
+
+    @property
+    def workload_key(self) -> str:
+        return f"{self.tenant}/{self.spec.workload}"
 
     @property
     def finished(self) -> bool:
@@ -97,3 +106,46 @@ class Marker:
     """A cancel that overtook its submit."""
 
     expires_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """An attempt that succeeded."""
+
+    needed_mib: float
+    slice_mib: int
+    compute_share: float
+    duration_s: float | None
+    """None if it resumed from a checkpoint."""
+
+
+@dataclass(slots=True)
+class WorkloadRecord:
+    tenant: str
+    name: str
+    updated_s: float
+    runs: int = 0
+    recent: list[Run] = field(default_factory=list)
+    floor_mib: int = 0
+    """What attempts since the last success are known to have needed, though they did not finish."""
+    declared_mib: int = 0
+    compute: float = 0
+    """The share of a GPU that it can use; 0 if unknown."""
+    paces: list[tuple[float, float]] = field(default_factory=list)
+    """Progress a second, by share of compute."""
+    fixed_share: bool = False
+
+    @property
+    def expires_s(self) -> float:
+        return self.updated_s + KEEP_WORKLOAD_S
+
+
+@dataclass(slots=True)
+class Experience:
+    """What the pool's recent jobs say about a workload that is new."""
+
+    first_peaks_mib: list[float] = field(default_factory=list)
+    crash_shares: list[float] = field(default_factory=list)
+    """How far into its run a job ran out of memory."""
+    limit_shares: list[float] = field(default_factory=list)
+    """How much of its time limit a job took."""

@@ -51,7 +51,7 @@ def _try_to_place(pool: Pool, policy: Policy, job: JobRecord) -> bool:
 
 
 def _search(pool: Pool, policy: Policy, need: Need) -> tuple[Place, str] | None:
-    for option in pool.fit.options(need):
+    for option in pool.fit.options(need, roomy=len(pool.waiting) == 1):
         if choice := gangs.choose(option.kind, need.gpus) if need.gpus > 1 else policy(option):
             return pool.fleet.place(option.kind, choice.seats, choice.slice), choice.reason
     return None

@@ -15,6 +15,10 @@ class PoolSettings:
     policy: str = "default"
     sizing: SizingName = "default"
     order: Order = "default"
+    trim_declared: bool = False
+    """Give a job less than it declared, where its workload has never needed that much."""
+    restart_s: float | None = None
+    """What forecasts take a restart to cost. By default it depends on whether the GPU is emulated."""
     max_wait_s: float | None = None
     """A job that has had no place for this long is rejected."""
     node_timeout_s: float | None = 30

@@ -16,7 +16,7 @@ from slicewise_placement import changelog, policies
 from slicewise_placement.core import PlacementCore
 from slicewise_placement.membership import TICK_S
 from slicewise_placement.settings import PoolSettings
-from slicewise_placement.views import job_view, node_view
+from slicewise_placement.views import job_view, node_view, workload_view
 
 _SAVE_OFFSET_S = 60
 _decode = Decoder[Inbox](Inbox)
@@ -106,4 +106,9 @@ class Placement:
         for name in changes.node_views:
             gone = Message(topics.NODES.name, f"{self._settings.pool}/{name}", None)
             messages.append(Message.of(node_view(pool, name)) if name in pool.nodes else gone)
+        for key in changes.workloads:
+            gone = Message(topics.WORKLOADS.name, f"{self._settings.pool}/{key}", None)
+            messages.append(
+                Message.of(workload_view(pool, pool.workloads[key])) if key in pool.workloads else gone
+            )
         return messages

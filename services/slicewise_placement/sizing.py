@@ -1,4 +1,4 @@
-"""How much a job is given: at first, after a forecast, and after it ran out."""
+"""How much a job is given: before it runs, after a forecast, and after it ran out."""
 
 import math
 from dataclasses import replace
@@ -6,40 +6,57 @@ from dataclasses import replace
 from slicewise.events.base import Place
 from slicewise.events.inbox import JobSpec, Need
 from slicewise.units import format_memory
+from slicewise_placement import history
+from slicewise_placement.expected_cost import cheapest_mib
 from slicewise_placement.pool import Pool
-from slicewise_placement.records import JobRecord
+from slicewise_placement.records import JobRecord, WorkloadRecord
 
 MAX_RESTARTS = 5
 """For want of memory. The last of them goes to the largest place there is."""
+TRIM_AFTER_RUNS = 3
+_ESTIMATE_ERROR = 1.25
+"""A job whose estimate passes the largest place by less than this is given a try there."""
 
 
-def first_need(pool: Pool, spec: JobSpec) -> tuple[Need, str]:
-    asked = spec.need
-    if pool.settings.sizing == "whole-gpu" and not asked.gpus:
-        return replace(asked, gpus=1), "this pool gives every job a whole GPU"
-    if asked.gpus:
-        return asked, f"the request asks for {asked.gpus} whole GPU{'s' * (asked.gpus > 1)}"
-    if asked.profile or asked.memory_mib:
-        return asked, f"the request asks for {asked.profile or format_memory(asked.memory_mib)}"
-    if why_not := _why_fixed(pool, spec):
-        return replace(asked, gpus=1), f"the request gives no size and {why_not}, so it gets a whole GPU"
-    return asked, "the request gives no size, so it starts on the smallest slice and moves if it outgrows it"
+def next_need(pool: Pool, job: JobRecord) -> tuple[Need, str]:
+    """With its reason. A job that has outgrown a place is never sized down again."""
+    need, reason = _first_need(pool, job.spec, pool.workloads.get(job.workload_key))
+    if job.history and need.memory_mib < job.need.memory_mib:
+        return replace(
+            need, memory_mib=job.need.memory_mib
+        ), "it keeps the size that its last attempt called for"
+    return need, reason
 
 
-def forecaster(pool: Pool, job: JobRecord, place: Place) -> str | None:
-    """The forecaster that watches this attempt, if a forecast could lead to anything."""
-    early = job.spec.restart == "early" and pool.settings.sizing in ("linear", "default")
-    return pool.settings.sizing if early and larger_need(pool, job, place, 0) else None
+def learned_need(pool: Pool, asked: Need, workload: WorkloadRecord) -> Need:
+    memory_mib = min([history.memory_mib(workload), *pool.fit.sizes_mib(asked)[-1:]])
+    return replace(asked, memory_mib=memory_mib, compute=workload.compute)
 
 
-def larger_need(pool: Pool, job: JobRecord, place: Place, wanted_mib: float) -> Need | None:
+def declared_mib(pool: Pool, asked: Need) -> int:
+    return asked.memory_mib or (_smallest_mib(pool, asked) if asked.profile or asked.gpus else 0)
+
+
+def larger_need(
+    pool: Pool, job: JobRecord, place: Place, wanted_mib: float, *, crashed: bool = False
+) -> Need | None:
     """Room for `wanted_mib`, or the most there is. None if the job can have no more than `place`."""
     sizes_mib = pool.fit.sizes_mib(replace(job.need, memory_mib=place.memory_mib + 1))
     if not sizes_mib or job.restarts >= MAX_RESTARTS or _why_fixed(pool, job.spec):
         return None
+    if crashed and wanted_mib - place.memory_mib > sizes_mib[-1]:
+        # The one allocation that failed is larger than any place.
+        return None
+    need = job.need
+    if pool.settings.sizing == "default":
+        if workload := pool.workloads.get(job.workload_key):
+            wanted_mib = max(wanted_mib, history.memory_mib(workload))
+            need = need if need.profile or need.gpus else replace(need, compute=workload.compute)
+        if crashed:
+            wanted_mib = max(wanted_mib, cheapest_mib(pool.experience, sizes_mib, place.memory_mib))
     if job.restarts == MAX_RESTARTS - 1:
         wanted_mib = sizes_mib[-1]
-    return replace(job.need, memory_mib=min(max(math.ceil(wanted_mib), sizes_mib[0]), sizes_mib[-1]))
+    return replace(need, memory_mib=min(max(math.ceil(wanted_mib), sizes_mib[0]), sizes_mib[-1]))
 
 
 def why_no_larger(pool: Pool, job: JobRecord) -> str:
@@ -47,9 +64,81 @@ def why_no_larger(pool: Pool, job: JobRecord) -> str:
         return f"{why_not}; submit it with more memory"
     if job.restarts >= MAX_RESTARTS:
         return f"it has been restarted {job.restarts} times; submit it with more memory"
-    return (
-        "the pool has nothing larger; lower the batch size or the precision, or spread it over several GPUs"
-    )
+    return "the pool has nothing large enough; lower the batch size or the precision, or use several GPUs"
+
+
+def _first_need(pool: Pool, spec: JobSpec, workload: WorkloadRecord | None) -> tuple[Need, str]:
+    asked = spec.need
+    workload = workload if pool.settings.sizing == "default" else None
+    if pool.settings.sizing == "whole-gpu" and not asked.gpus:
+        return replace(asked, gpus=1), "this pool gives every job a whole GPU"
+    if asked.gpus or asked.profile or asked.memory_mib:
+        return _declared(pool, spec, workload)
+    why_fixed = _why_fixed(pool, spec)
+    if workload and workload.runs and not why_fixed:
+        return learned_need(pool, asked, workload), _from_history(workload)
+    if spec.estimate_mib:
+        need, reason = (
+            _estimated(pool, asked, spec.estimate_mib),
+            f"its model is estimated at {format_memory(spec.estimate_mib)}",
+        )
+    elif why_fixed:
+        return replace(asked, gpus=1), f"the request gives no size and {why_fixed}, so it gets a whole GPU"
+    else:
+        need, reason = _unknown(pool, asked)
+    if workload and workload.floor_mib > need.memory_mib:
+        floor = format_memory(workload.floor_mib)
+        return learned_need(
+            pool, asked, workload
+        ), f"an earlier run of {workload.name} needed at least {floor}"
+    return replace(need, compute=workload.compute) if workload else need, reason
+
+
+def _declared(pool: Pool, spec: JobSpec, workload: WorkloadRecord | None) -> tuple[Need, str]:
+    asked = spec.need
+    gpus = asked.gpus and f"{asked.gpus} whole GPU{'s' * (asked.gpus > 1)}"
+    reason = f"the request asks for {gpus or asked.profile or format_memory(asked.memory_mib)}"
+    if not workload or not workload.runs or asked.gpus > 1:
+        return asked, reason
+    learned = learned_need(pool, Need(gpu_model=asked.gpu_model), workload)
+    # A request for a profile or a GPU may be for its compute, so only one for memory is adjusted.
+    need = replace(asked, compute=workload.compute) if asked.memory_mib else asked
+    if not 0 < _smallest_mib(pool, learned) < _smallest_mib(pool, asked):
+        return need, reason
+    reason += f", but {_from_history(workload)}"
+    trusted = workload.runs >= TRIM_AFTER_RUNS and not _why_fixed(pool, spec)
+    if pool.settings.trim_declared and asked.memory_mib and trusted:
+        return learned, f"{reason}, so this pool trims it"
+    return need, f"{reason}, so {pool.fit.describe(replace(learned, compute=0))} would hold it"
+
+
+def _estimated(pool: Pool, asked: Need, estimate_mib: int) -> Need:
+    largest_mib = max(pool.fit.sizes_mib(asked), default=0)
+    nearly_fits = largest_mib < estimate_mib <= _ESTIMATE_ERROR * largest_mib
+    return replace(asked, memory_mib=largest_mib if nearly_fits else estimate_mib)
+
+
+def _unknown(pool: Pool, asked: Need) -> tuple[Need, str]:
+    sizes_mib = pool.fit.sizes_mib(asked)
+    if pool.settings.sizing == "default" and sizes_mib:
+        memory_mib = cheapest_mib(pool.experience, sizes_mib)
+        if memory_mib > sizes_mib[0]:
+            reason = f"going by this pool's other workloads, {format_memory(memory_mib)} costs least"
+            return replace(asked, memory_mib=memory_mib), f"the request gives no size; {reason}"
+    return asked, "the request gives no size, so it starts on the smallest slice and moves if it outgrows it"
+
+
+def _from_history(workload: WorkloadRecord) -> str:
+    count = len(workload.recent)
+    runs = f"the last {count} runs" if count > 1 else "the last run"
+    reason = f"{runs} of {workload.name} needed at most {format_memory(history.peak_mib(workload))}"
+    if workload.floor_mib > history.peak_mib(workload):
+        reason += f", and a later one at least {format_memory(workload.floor_mib)}"
+    return f"{reason}, with up to {workload.compute:.0%} of a GPU's compute" if workload.compute else reason
+
+
+def _smallest_mib(pool: Pool, need: Need) -> int:
+    return min(pool.fit.sizes_mib(need), default=0)
 
 
 def _why_fixed(pool: Pool, spec: JobSpec) -> str:

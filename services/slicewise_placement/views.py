@@ -1,10 +1,11 @@
 """What clients are shown of the pool's state."""
 
 from slicewise.events.inbox import GpuReport, Heartbeat
-from slicewise.events.status import GpuStatus, Job, Node, SliceStatus
+from slicewise.events.status import GpuStatus, Job, Node, SliceStatus, Workload
 from slicewise.gpu.geometry import UNDIVIDED, Slice
+from slicewise_placement import history
 from slicewise_placement.pool import Pool
-from slicewise_placement.records import JobRecord
+from slicewise_placement.records import JobRecord, WorkloadRecord
 
 
 def job_view(job: JobRecord) -> Job:
@@ -24,6 +25,21 @@ def job_view(job: JobRecord) -> Job:
         ended_s=job.ended_s,
         history=tuple(job.history),
         decisions=tuple(job.decisions),
+    )
+
+
+def workload_view(pool: Pool, workload: WorkloadRecord) -> Workload:
+    return Workload(
+        name=workload.name,
+        tenant=workload.tenant,
+        pool=pool.settings.pool,
+        runs=workload.runs,
+        peak_mib=history.peak_mib(workload) or None,
+        memory_mib=history.memory_mib(workload),
+        declared_mib=workload.declared_mib or None,
+        compute=workload.compute or None,
+        fixed_share=workload.fixed_share,
+        updated_s=workload.updated_s,
     )
 
 

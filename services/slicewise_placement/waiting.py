@@ -17,12 +17,16 @@ class Waiting:
         self._line_of = line_of
         self._lines: dict[Hashable, SortedDict[_Rank, JobRecord]] = {}
         self._line_by_job: dict[JobRecord, Hashable] = {}
+        self._by_workload: dict[str, set[JobRecord]] = {}
 
     def __len__(self) -> int:
         return len(self._line_by_job)
 
     def __iter__(self) -> Iterator[JobRecord]:
         return iter(sorted(self._line_by_job, key=self._rank))
+
+    def of_workload(self, key: str) -> list[JobRecord]:
+        return sorted(self._by_workload.get(key, ()), key=self._rank)
 
     @property
     def line_count(self) -> int:
@@ -35,6 +39,7 @@ class Waiting:
         if line not in self._lines:
             self._lines[line] = SortedDict()
         self._lines[line][self._rank(job)] = job
+        self._by_workload.setdefault(job.workload_key, set()).add(job)
 
     def discard(self, job: JobRecord) -> None:
         if job in self._line_by_job:
@@ -42,6 +47,9 @@ class Waiting:
             del self._lines[line][self._rank(job)]
             if not self._lines[line]:
                 del self._lines[line]
+            self._by_workload[job.workload_key].remove(job)
+            if not self._by_workload[job.workload_key]:
+                del self._by_workload[job.workload_key]
 
     def turns(self) -> Iterator[JobRecord]:
         """Jobs in order. One that is still waiting after its turn blocks the rest of its line."""

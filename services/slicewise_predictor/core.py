@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from slicewise.errors import BadInput, suggest
+from slicewise.events.base import Watch
 from slicewise.events.inbox import Forecast
 from slicewise.events.telemetry import Sample, SamplesEnded, Telemetry
 from slicewise_predictor.forecasters import FORECASTERS
@@ -19,7 +20,7 @@ _NEWS_FACTOR = 1.1
 
 
 @dataclass(slots=True)
-class _Watch:
+class _Track:
     key: str
     number: int
     forecaster: Forecaster
@@ -38,89 +39,94 @@ class PredictorCore:
 
     def __init__(self, store: MutableMapping[str, Any] | None = None) -> None:
         self._store = store
-        self._watches: OrderedDict[str, _Watch] = OrderedDict()
+        self._tracks: OrderedDict[str, _Track] = OrderedDict()
 
     def handle(self, event: Telemetry, time_s: float) -> list[Forecast]:
         self._forget_silent(time_s)
         if isinstance(event, SamplesEnded):
             self._end(event)
             return []
-        watch = self._watch_for(event) if event.forecaster and _is_sound(event) else None
-        if not watch or event.elapsed_s <= watch.elapsed_s:
+        if not (event.watch and _is_sound(event)):
             return []
-        watch.elapsed_s, watch.heard_s = event.elapsed_s, time_s
-        self._watches.move_to_end(event.attempt.job)
-        watch.verdict = watch.forecaster.observe(
-            event.elapsed_s, event.used_mib, event.limit_mib, event.horizon_s
+        track = self._track_for(event, event.watch)
+        if not track or event.elapsed_s <= track.elapsed_s:
+            return []
+        track.elapsed_s, track.heard_s = event.elapsed_s, time_s
+        self._tracks.move_to_end(event.attempt.job)
+        track.verdict = track.forecaster.observe(
+            event.elapsed_s, _needed_mib(event), event.limit_mib, event.watch.horizon_s
         )
-        self._remember(event, watch)
-        return _announce(event, watch, watch.verdict)
+        self._remember(event, track)
+        return _announce(event, track, track.verdict)
 
     def verdict(self, job: str) -> Verdict | None:
-        return self._watches[job].verdict if job in self._watches else None
+        return self._tracks[job].verdict if job in self._tracks else None
 
-    def _watch_for(self, sample: Sample) -> _Watch | None:
+    def _track_for(self, sample: Sample, watch: Watch) -> _Track | None:
         attempt = sample.attempt
-        watch = self._watches.get(attempt.job) or self._restore(sample)
-        if watch and watch.key != attempt.key and attempt.number < watch.number:
+        track = self._tracks.get(attempt.job) or self._restore(sample, watch)
+        if track and track.key != attempt.key and attempt.number < track.number:
             return None
-        if not watch or watch.key != attempt.key:
-            watch = _Watch(attempt.key, attempt.number, _new_forecaster(sample))
-        self._watches[attempt.job] = watch
-        return watch
+        if not track or track.key != attempt.key:
+            track = _Track(attempt.key, attempt.number, _new_forecaster(watch))
+        self._tracks[attempt.job] = track
+        return track
 
-    def _restore(self, sample: Sample) -> _Watch | None:
+    def _restore(self, sample: Sample, watch: Watch) -> _Track | None:
         stored = None if self._store is None else self._store.get(sample.attempt.job)
         if not stored or stored["version"] > FORMAT_VERSION:
             return None
-        watch = _Watch(stored["key"], stored["number"], _new_forecaster(sample), list(stored["window"]))
-        for elapsed_s, used_mib in watch.window:
-            watch.elapsed_s = elapsed_s
-            watch.forecaster.observe(elapsed_s, used_mib, sample.limit_mib, sample.horizon_s)
-        return watch
+        track = _Track(stored["key"], stored["number"], _new_forecaster(watch), list(stored["window"]))
+        for elapsed_s, used_mib in track.window:
+            track.elapsed_s = elapsed_s
+            track.forecaster.observe(elapsed_s, used_mib, sample.limit_mib, watch.horizon_s)
+        return track
 
-    def _remember(self, sample: Sample, watch: _Watch) -> None:
+    def _remember(self, sample: Sample, track: _Track) -> None:
         if self._store is None:
             return
-        watch.window.append([sample.elapsed_s, sample.used_mib])
-        if len(watch.window) > MAX_WINDOW:
-            watch.window = _thinned(watch.window)
+        track.window.append([sample.elapsed_s, _needed_mib(sample)])
+        if len(track.window) > MAX_WINDOW:
+            track.window = _thinned(track.window)
         # Each save writes the whole window, so they grow rarer as the attempt ages.
-        if sample.elapsed_s >= max(watch.saved_s + 2, 1.1 * watch.saved_s):
-            watch.saved_s = sample.elapsed_s
-            stored = {"version": FORMAT_VERSION, "key": watch.key, "number": watch.number}
-            self._store[sample.attempt.job] = stored | {"window": list(watch.window)}
+        if sample.elapsed_s >= max(track.saved_s + 2, 1.1 * track.saved_s):
+            track.saved_s = sample.elapsed_s
+            stored = {"version": FORMAT_VERSION, "key": track.key, "number": track.number}
+            self._store[sample.attempt.job] = stored | {"window": list(track.window)}
 
     def _end(self, event: SamplesEnded) -> None:
-        watch = self._watches.get(event.attempt.job)
-        if not watch or watch.key == event.attempt.key:
+        track = self._tracks.get(event.attempt.job)
+        if not track or track.key == event.attempt.key:
             self._drop(event.attempt.job)
 
     def _forget_silent(self, time_s: float) -> None:
         """A lost node never says that its attempts have ended."""
-        while self._watches:
-            job, watch = next(iter(self._watches.items()))
-            if time_s - watch.heard_s <= _FORGET_AFTER_S:
+        while self._tracks:
+            job, track = next(iter(self._tracks.items()))
+            if time_s - track.heard_s <= _FORGET_AFTER_S:
                 return
             self._drop(job)
 
     def _drop(self, job: str) -> None:
-        self._watches.pop(job, None)
+        self._tracks.pop(job, None)
         if self._store is not None and job in self._store:
             del self._store[job]
 
 
 def _is_sound(sample: Sample) -> bool:
-    return sample.elapsed_s >= 0 and 0 <= sample.used_mib <= sample.limit_mib
+    return sample.elapsed_s >= 0 and 0 <= sample.cached_mib <= sample.used_mib <= sample.limit_mib
 
 
-def _new_forecaster(sample: Sample) -> Forecaster:
-    if sample.forecaster not in FORECASTERS:
-        name = sample.forecaster or ""
-        raise BadInput(
-            f"unknown forecaster {name[:40]!r}; upgrade the predictor, or {suggest(name, FORECASTERS)}"
-        )
-    return FORECASTERS[sample.forecaster]()
+def _needed_mib(sample: Sample) -> float:
+    """A caching allocator fills any slice, so a full one is no proof of need."""
+    return sample.used_mib - sample.cached_mib
+
+
+def _new_forecaster(watch: Watch) -> Forecaster:
+    if watch.forecaster not in FORECASTERS:
+        known = suggest(watch.forecaster, FORECASTERS)
+        raise BadInput(f"unknown forecaster {watch.forecaster[:40]!r}; upgrade the predictor, or {known}")
+    return FORECASTERS[watch.forecaster](watch.restart_s)
 
 
 def _thinned(window: list[list[float]]) -> list[list[float]]:
@@ -134,24 +140,26 @@ def _thinned(window: list[list[float]]) -> list[list[float]]:
     return list(highest.values())
 
 
-def _announce(sample: Sample, watch: _Watch, verdict: Verdict) -> list[Forecast]:
+def _announce(sample: Sample, track: _Track, verdict: Verdict) -> list[Forecast]:
     """Placement hears of a change of mind, of a much larger size, and now and then again."""
-    before = watch.announced
+    before = track.announced
     if verdict.restart and before and before.restart:
         news = (
             verdict.upper_mib > _NEWS_FACTOR * before.upper_mib
-            or sample.elapsed_s > watch.announced_s + _REPEAT_S
+            or sample.elapsed_s > track.announced_s + _REPEAT_S
         )
     else:
         news = verdict.restart != bool(before and before.restart)
     if not news:
         return []
-    watch.announced, watch.announced_s = verdict, sample.elapsed_s
+    track.announced, track.announced_s = verdict, sample.elapsed_s
     return [
         Forecast(
             pool=sample.pool,
             attempt=sample.attempt,
             restart=verdict.restart,
+            elapsed_s=sample.elapsed_s,
+            used_mib=_needed_mib(sample),
             peak_mib=verdict.peak_mib,
             upper_mib=verdict.upper_mib,
             reason=verdict.reason,

@@ -129,10 +129,16 @@ class Rig:
         if settle:
             self.settle()
 
-    def forecast(self, job_id, upper_mib, restart=True):
+    def forecast(self, job_id, upper_mib, restart=True, **fields):
         record = self.core.pool.jobs[f"default/default/{job_id}"]
         attempt = record.ref(record.history[-1])
-        fields = {"peak_mib": upper_mib, "upper_mib": upper_mib, "reason": "it grows"}
+        fields = {
+            "peak_mib": upper_mib,
+            "upper_mib": upper_mib,
+            "reason": "it grows",
+            "elapsed_s": 1,
+            "used_mib": 1,
+        } | fields
         self.wire.append(Forecast(pool="default", attempt=attempt, restart=restart, **fields))
         self.settle()
 

@@ -56,7 +56,7 @@ def test_a_forecast_is_ignored_where_it_may_not_or_cannot_help(request_):
     rig = Rig()
     rig.submit("a", **{"memory": "1GiB", **request_})
     rig.forecast("a", 90_000)
-    assert (rig.halt_of("a"), rig.launches[0].forecaster) == (None, None)
+    assert (rig.halt_of("a"), rig.launches[0].watch) == (None, None)
 
 
 def test_a_job_that_runs_out_keeps_its_turn_and_ends_when_nothing_is_larger():
@@ -66,7 +66,10 @@ def test_a_job_that_runs_out_keeps_its_turn_and_ends_when_nothing_is_larger():
     for _ in range(4):
         rig.exit("a", "oom")
     assert outcomes(rig, "a") == [(4864, "oom"), (9856, "oom"), (19968, "oom"), (40192, "oom")]
-    assert (rig.job("a").state, "the pool has nothing larger" in rig.job("a").reason) == ("failed", True)
+    assert (rig.job("a").state, "the pool has nothing large enough" in rig.job("a").reason) == (
+        "failed",
+        True,
+    )
 
 
 def test_restarts_are_bounded_and_the_last_goes_to_the_largest_place():

@@ -5,7 +5,7 @@ import pytest
 
 from slicewise.bus import open_bus, topics
 from slicewise.bus.protocol import publish
-from slicewise.events.base import AttemptRef
+from slicewise.events.base import AttemptRef, Watch
 from slicewise.events.telemetry import Sample, SamplesEnded
 from slicewise_predictor.core import MAX_WINDOW, PredictorCore
 from tests.e2e.cluster import Cluster
@@ -14,7 +14,7 @@ FIRST, SECOND = (AttemptRef(f"key-{number}", "default/default/job", number) for 
 
 
 def sample(elapsed_s, used_mib, attempt=FIRST, forecaster="linear"):
-    fields = {"limit_mib": 5000, "horizon_s": 1000, "forecaster": forecaster}
+    fields = {"limit_mib": 5000, "watch": Watch(forecaster, 1000)}
     return Sample(pool="default", attempt=attempt, elapsed_s=elapsed_s, used_mib=used_mib, **fields)
 
 

@@ -1,11 +1,11 @@
-"""`slicewise nodes` and `rejected`"""
+"""`slicewise nodes`, `workloads` and `rejected`"""
 
 from typing import TYPE_CHECKING
 
-from slicewise_cli.options import BusOption, JsonOption, PoolOption
+from slicewise_cli.options import BusOption, JsonOption, PoolOption, TenantOption
 
 if TYPE_CHECKING:
-    from slicewise.events.status import GpuStatus, Node, SliceStatus
+    from slicewise.events.status import GpuStatus, Node, SliceStatus, Workload
 
 
 def nodes(pool: PoolOption = None, bus: BusOption = None, as_json: JsonOption = False) -> None:
@@ -22,6 +22,22 @@ def nodes(pool: PoolOption = None, bus: BusOption = None, as_json: JsonOption = 
         print_table([("POOL", "NODE", "GPU", "MODEL", "POWER", "SLICES", "STATE"), *rows])
 
 
+def workloads(
+    pool: PoolOption = None, tenant: TenantOption = None, bus: BusOption = None, as_json: JsonOption = False
+) -> None:
+    """List what has been learned, beside what was declared."""
+    from slicewise import Client
+    from slicewise_cli.output import print_json, print_table
+
+    with Client(bus, pool=pool, tenant=tenant) as client:
+        found = client.workloads()
+    if as_json:
+        print_json(found)
+    else:
+        header = ("TENANT", "WORKLOAD", "RUNS", "PEAK MiB", "NEXT MiB", "DECLARED MiB", "COMPUTE")
+        print_table([header, *map(_workload_row, found)])
+
+
 def rejected(bus: BusOption = None, as_json: JsonOption = False) -> None:
     """List messages that could not be used, with their causes."""
     from slicewise import Client
@@ -34,6 +50,20 @@ def rejected(bus: BusOption = None, as_json: JsonOption = False) -> None:
     else:
         rows = [(local_time(r.time_s), r.origin, shortened(r.message, 40), r.cause) for r in found]
         print_table([("TIME", "ORIGIN", "MESSAGE", "CAUSE"), *rows])
+
+
+def _workload_row(workload: "Workload") -> tuple[object, ...]:
+    sizes = (
+        f"{mib:,.0f}" if mib else "-"
+        for mib in (workload.peak_mib, workload.memory_mib, workload.declared_mib)
+    )
+    return (
+        workload.tenant,
+        workload.name,
+        workload.runs,
+        *sizes,
+        f"{workload.compute:.0%}" if workload.compute else "-",
+    )
 
 
 def _gpu_row(node: "Node", gpu: "GpuStatus") -> tuple[object, ...]:

@@ -131,7 +131,7 @@ def _print_jobs(jobs: list["Job"], as_json: bool) -> None:
 def _attempt_row(attempt: "Attempt") -> tuple[object, ...]:
     from slicewise.units import format_duration, format_memory
 
-    ran_s = attempt.started_s and attempt.ended_s and attempt.ended_s - attempt.started_s
+    ran_s = attempt.duration_s
     outcome = f"{attempt.outcome} after {format_duration(ran_s)}" if ran_s else attempt.outcome or "live"
     peak = (
         f"peak {format_memory(attempt.peak_mib)} of {attempt.place.memory_mib:,}" if attempt.peak_mib else ""

@@ -2,13 +2,14 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from slicewise import __version__
 from slicewise.errors import BadInput, SlicewiseError
-from slicewise_cli import cluster, estimate, jobs, serve, simulate, submit
+from slicewise_cli import cluster, estimate, forecast, jobs, replay, serve, simulate, submit
 from slicewise_cli.options import BusOption
 
 app = typer.Typer(
@@ -39,14 +40,19 @@ def _common(
         os.environ["SLICEWISE_BUS"] = bus
 
 
-app.command()(serve.demo)
-app.command()(serve.dev)
-# Whatever follows the program's name belongs to the job.
-app.command(context_settings={"allow_interspersed_args": False})(submit.submit)
-for _command in (jobs.status, jobs.logs, jobs.explain, jobs.cancel, cluster.nodes, cluster.rejected):
-    app.command()(_command)
-app.command()(estimate.estimate)
-app.command()(simulate.simulate)
+_COMMANDS: list[Callable[..., None]] = [
+    serve.demo,
+    serve.dev,
+    submit.submit,
+    jobs.status,
+    jobs.logs,
+    jobs.explain,
+]
+_COMMANDS += [jobs.cancel, cluster.nodes, cluster.workloads, cluster.rejected, estimate.estimate]
+_COMMANDS += [forecast.forecast, simulate.simulate, replay.record, replay.replay]
+for _command in _COMMANDS:
+    # In `submit`, whatever follows the program's name belongs to the job.
+    app.command(context_settings={"allow_interspersed_args": _command is not submit.submit})(_command)
 app.add_typer(serve.services, name="serve")
 
 

@@ -24,6 +24,20 @@ SizingOption = Annotated[
     typer.Option("--sizing", help="How jobs are sized: default, linear, oom-retry, declared or whole-gpu."),
 ]
 OrderOption = Annotated[str, typer.Option("--order", help="The queue's order: default or fifo.")]
+RestartCostOption = Annotated[
+    float | None, typer.Option("--restart-s", help="What a restart costs. Default: 30; 0.5 on emulated GPUs.")
+]
+TrimOption = Annotated[
+    bool, typer.Option("--trim-declared", help="Give jobs less than they declare, if proven.")
+]
+HorizonOption = Annotated[
+    str | None, typer.Option("--horizon", metavar="TIME", help="The run's expected length.")
+]
+LogGpuOption = Annotated[int | None, typer.Option("--gpu", help="In a log of several GPUs, the one to read.")]
+IntervalOption = Annotated[
+    str | None, typer.Option("--interval", metavar="TIME", help="Between a log's rows.")
+]
+ColumnOption = Annotated[int | None, typer.Option("--column", help="A log's column of memory, from 1.")]
 
 
 def check_choice(option: str, value: str, choices: Collection[str]) -> None:

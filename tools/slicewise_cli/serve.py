@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from slicewise_cli.options import BusOption, JsonOption, OrderOption, PolicyOption, PoolOption, SizingOption
+from slicewise_cli.options import (
+    BusOption,
+    JsonOption,
+    OrderOption,
+    PolicyOption,
+    PoolOption,
+    RestartCostOption,
+    SizingOption,
+    TrimOption,
+)
 
 services = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run one service in this process.")
 
@@ -33,13 +42,17 @@ def placement(
     policy: PolicyOption = "default",
     sizing: SizingOption = "default",
     order: OrderOption = "default",
+    restart_s: RestartCostOption = None,
+    trim_declared: TrimOption = False,
     bus: BusOption = None,
 ) -> None:
     """Schedule one pool. Further instances stand by."""
     from slicewise_cli import hosting
     from slicewise_cli.pools import pool_settings
 
-    hosting.serve(bus, [hosting.placement(pool_settings(pool, policy, sizing, order))])
+    hosting.serve(
+        bus, [hosting.placement(pool_settings(pool, policy, sizing, order, restart_s, trim_declared))]
+    )
 
 
 @services.command()
@@ -86,6 +99,8 @@ def dev(
     policy: PolicyOption = "default",
     sizing: SizingOption = "default",
     order: OrderOption = "default",
+    restart_s: RestartCostOption = None,
+    trim_declared: TrimOption = False,
     bus: BusOption = None,
 ) -> None:
     """Run every service in this process, and jobs as you.
@@ -97,7 +112,7 @@ def dev(
     from slicewise_cli.output import tell
     from slicewise_cli.pools import pool_settings
 
-    settings = pool_settings(pool, policy, sizing, order)
+    settings = pool_settings(pool, policy, sizing, order, restart_s, trim_declared)
     address = resolve_address(bus)
     if state and not bus and not is_kafka(address):
         address = resolve_address(state)

@@ -16,6 +16,7 @@ from slicewise_cli.options import (
     OrderOption,
     PolicyOption,
     SizingOption,
+    TrimOption,
     check_choice,
     check_range,
 )
@@ -29,6 +30,7 @@ def simulate(
     policy: PolicyOption = "default",
     sizing: SizingOption = "default",
     order: OrderOption = "default",
+    trim_declared: TrimOption = False,
     on_full: Annotated[str, typer.Option(help="wait, or reject what cannot begin within 120 s.")] = "wait",
     variability: Annotated[Path | None, typer.Option(help="A CSV of GPUs' slowdowns by class.")] = None,
     learn_variability: Annotated[
@@ -54,7 +56,7 @@ def simulate(
     check_range("--restart-s", restart_s, 0, 86400)
     nodes = parse_cluster(cluster)
     slowdowns = read_slowdowns(variability, nodes) if variability else {}
-    settings = pool_settings(None, policy, sizing, order)
+    settings = pool_settings(None, policy, sizing, order, trim_declared=trim_declared)
     scenario = Scenario(nodes, settings, on_full == "reject", repartition_s, restart_s, slowdowns, seed)
     jobs = read_workload(workload, max(gpu.model.memory_mib for gpus in nodes.values() for gpu in gpus))
     simulation = Simulation(scenario, jobs)

@@ -1,6 +1,7 @@
 """`slicewise submit`"""
 
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -19,6 +20,15 @@ def submit(
     memory: Annotated[str | None, typer.Option(metavar="SIZE", help="GPU memory, such as 12GiB.")] = None,
     profile: Annotated[str | None, typer.Option(help="A MIG profile, such as 1g.10gb.")] = None,
     gpus: Annotated[int | None, typer.Option(help="Whole GPUs, all in one node.")] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="CONFIG.json", help="Size it from this model.")
+    ] = None,
+    task: Annotated[str | None, typer.Option(help="With --model: inference, train or lora.")] = None,
+    batch: Annotated[int | None, typer.Option(help="With --model: sequences at once.")] = None,
+    sequence: Annotated[
+        int | None, typer.Option(help="With --model: tokens in the longest sequence.")
+    ] = None,
+    dtype: Annotated[str | None, typer.Option(help="With --model: the weights' type.")] = None,
     gpu_model: Annotated[str | None, typer.Option(help="Only this model, as `nodes` names it.")] = None,
     job_id: Annotated[str | None, typer.Option("--id", help="The same id twice is one job.")] = None,
     workload: Annotated[str | None, typer.Option(help="A name shared by runs that behave alike.")] = None,
@@ -59,6 +69,7 @@ def submit(
     options: dict[str, Any] = {"memory": memory, "profile": profile, "gpus": gpus, "gpu_model": gpu_model}
     options |= {"id": job_id, "workload": workload, "priority": priority, "time_limit": time_limit}
     options |= {"restart": restart, "retries": retries, "checkpoints": checkpoints, "workdir": workdir}
+    options["estimate"] = _model_run(model, task=task, batch=batch, sequence=sequence, dtype=dtype)
     with Client(bus, pool=pool, tenant=tenant) as client:
         job = client.submit(command, env=exported(export, own_environment()), **options)
         if not as_json and job.state != "rejected":
@@ -81,6 +92,15 @@ def submit(
         tell(f"{job.state}: {job.reason}")
     if wait or follow:
         raise typer.Exit(exit_status(job))
+
+
+def _model_run(model: Path | None, **settings: object) -> dict[str, object] | None:
+    from slicewise.estimate.config import read_config
+
+    given = {name: value for name, value in settings.items() if value is not None}
+    if given and not model:
+        raise BadInput(f"--{next(iter(given))} describes a model; add --model, or put -- before the command")
+    return {"config": read_config(model), **given} if model else None
 
 
 def exit_status(job: "Job") -> int:

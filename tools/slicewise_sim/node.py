@@ -116,9 +116,11 @@ class SimulatedNode:
             return
         process.peak_mib = max(process.peak_mib, used_mib)
         following = index + 1
-        if process.assignment.forecaster and len(used) > 1:
-            self.handle(local.Measured(key, used_mib))
-        else:
+        watched = bool(process.assignment.watch) and len(used) > 1
+        if watched or index == 0:
+            utilisation = min(1, job.compute / place.compute_share) if job.compute else None
+            self.handle(local.Measured(key, used_mib, utilisation))
+        if not watched:
             # Nobody forecasts, so only the point that overflows can change anything.
             while following < len(used) and used[following] * job.peak_mib <= process.peak_mib:
                 following += 1

@@ -13,9 +13,8 @@ from slicewise.events.status import Rejected
 from slicewise.events.telemetry import Telemetry
 from slicewise.gpu.cluster import Cluster
 from slicewise_admission.core import AdmissionCore, Incoming
+from slicewise_placement import changelog
 from slicewise_placement.core import PlacementCore
-from slicewise_placement.pool import Pool
-from slicewise_placement.records import Meta
 from slicewise_placement.settings import PoolSettings
 from slicewise_predictor.core import PredictorCore
 from slicewise_sim.clock import Clock
@@ -37,6 +36,8 @@ class Scenario:
     restart_s: float = 30
     slowdowns: Slowdowns = field(default_factory=dict)
     seed: int = 0
+    learned: dict[str, bytes] = field(default_factory=dict)
+    """Records of a changelog to begin with."""
 
 
 class Simulation:
@@ -45,8 +46,16 @@ class Simulation:
         max_wait_s = (
             max(0, MUST_BEGIN_WITHIN_S - 2 * scenario.repartition_s) if scenario.reject_when_full else None
         )
-        settings = replace(scenario.pool, pool=DEFAULT, node_timeout_s=None, max_wait_s=max_wait_s)
-        self.placement = PlacementCore(Pool(settings, Meta(epoch=digest([str(scenario.seed)]))))
+        settings = replace(
+            scenario.pool,
+            pool=DEFAULT,
+            node_timeout_s=None,
+            max_wait_s=max_wait_s,
+            restart_s=scenario.restart_s,
+        )
+        self.placement = PlacementCore(
+            changelog.restore(settings, scenario.learned, digest([str(scenario.seed)]))
+        )
         self._predictor = PredictorCore()
         self._jobs = jobs
         self._unfinished = len(jobs)

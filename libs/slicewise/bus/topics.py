@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from slicewise.events.base import REPLAY_POOL
+
 DAY_S = 86400
 GIB = 2**30
 
@@ -24,9 +26,11 @@ TELEMETRY = Topic("telemetry", 12, "recent", max_bytes=12 * GIB)
 FORECAST_WINDOWS = Topic("predictor-windows-changelog", TELEMETRY.partitions, "latest")
 JOBS = Topic("jobs", 6, "latest")
 NODES = Topic("nodes", 1, "latest")
+WORKLOADS = Topic("workloads", 1, "latest")
 LOGS = Topic("logs", 12, "recent", 7 * DAY_S, 6 * GIB)
 REJECTED = Topic("rejected", 1, "recent", 7 * DAY_S)
-SHARED = (REQUESTS, TELEMETRY, FORECAST_WINDOWS, JOBS, NODES, LOGS, REJECTED)
+REPLAY_INBOX = Topic(f"inbox.{REPLAY_POOL}", 1, "recent")
+SHARED = (REQUESTS, TELEMETRY, FORECAST_WINDOWS, JOBS, NODES, WORKLOADS, LOGS, REJECTED)
 
 
 def requests(name: str) -> Topic:
@@ -51,4 +55,4 @@ def of_pool(pool: str) -> tuple[Topic, ...]:
 
 
 def pools_in(names: Iterable[str]) -> set[str]:
-    return {name.removeprefix("inbox.") for name in names if name.startswith("inbox.")}
+    return {name.removeprefix("inbox.") for name in names if name.startswith("inbox.")} - {REPLAY_POOL}

@@ -15,6 +15,9 @@ VERSION = 1
 DEFAULT = "default"
 """The pool and the tenant of a request that names none."""
 
+REPLAY_POOL = "replay"
+"""Replayed telemetry belongs to this pool, which nothing may serve."""
+
 # These end up in topic names and file names, so they are safe in both.
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$"
@@ -53,6 +56,17 @@ class AttemptRef:
     job: str
     """`pool/tenant/id`"""
     number: int
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    """How an attempt's memory is to be forecast."""
+
+    forecaster: str
+    horizon_s: float | None = None
+    """The attempt's expected length."""
+    restart_s: float = 30
+    """What a restart costs."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from slicewise.errors import BadInput, suggest
+from slicewise.estimate.run import ModelRun
 from slicewise.events.base import VERSION, Event, digest
 from slicewise.events.requests import MAX_REQUEST_BYTES, Cancel, Request, Submit
 from slicewise.textfile import decode as decode_text
@@ -90,7 +91,7 @@ def _describe(model: type[Event], problem: ErrorDetails) -> str:
     where = ".".join(str(part)[:40] for part in path)
     match problem["type"]:
         case "extra_forbidden":
-            known = suggest(str(path[0]), model.model_fields) if len(path) == 1 else "remove it"
+            known = suggest(str(path[-1]), (ModelRun if len(path) > 1 else model).model_fields)
             return f"unknown field {where!r}, {known}"
         case "missing":
             return f"{where} is missing"

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from slicewise.events.base import AttemptRef, Event, Id, Name, Outcome, Place
+from slicewise.events.base import AttemptRef, Event, Id, Name, Outcome, Place, Watch
 from slicewise.gpu.geometry import Slice
 
 
@@ -37,8 +37,7 @@ class Start(NodeCommand):
     command: tuple[str, ...]
     env: dict[str, str] = Field(repr=False)
     workdir: str | None = None
-    forecaster: str | None = None
-    horizon_s: float | None = None
+    watch: Watch | None = None
 
 
 class Stop(NodeCommand):

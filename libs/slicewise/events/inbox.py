@@ -1,7 +1,9 @@
 """What a pool's placement reads, in one order, from `inbox.<pool>`."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from slicewise.events.base import AttemptRef, Event, Id, Name, Outcome, Place, Restart
 from slicewise.gpu.geometry import GpuModel, Slice
@@ -15,6 +17,8 @@ class Need:
     profile: str | None = None
     gpus: int = 0
     gpu_model: str | None = None
+    compute: float = 0
+    """The share of a GPU that the job can use. A wish, not a condition; 0 if unknown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +27,7 @@ class JobSpec:
 
     command: tuple[str, ...]
     need: Need = field(default_factory=Need)
+    estimate_mib: int = 0
     workload: str = ""
     priority: int = 0
     time_limit_s: float | None = None
@@ -108,6 +113,10 @@ class AttemptEnded(NodeEvent):
     started_s: float | None = None
     exit_code: int | None = None
     peak_mib: float = 0
+    needed_mib: float = 0
+    """The peak less the allocator's spare cache; after running out, what it tried to reach."""
+    utilisation: Annotated[float, Field(ge=0, le=1)] | None = None
+    progress_per_s: Annotated[float, Field(gt=0)] | None = None
     log_file: str = ""
 
 
@@ -158,6 +167,8 @@ class Forecast(InboxEvent):
     type: Literal["forecast"] = "forecast"
     attempt: AttemptRef
     restart: bool
+    elapsed_s: float
+    used_mib: float
     peak_mib: float
     upper_mib: float
     reason: str

@@ -13,7 +13,9 @@ _MAX_DEPTH = 16
 # An unusable message may have misspelt the field, or put the variables at the top.
 _SECRET_NAME = re.compile(r"(?i:.*env|evn$)|[A-Z][A-Z0-9_]*$")
 _SECRET_START = re.compile(r"""(?i:env)|[:,\[]\s*\{|[A-Z][A-Z0-9_]+["']?\s*[:=]""")
-_KNOWN_OBJECTS = frozenset({"spec", "need", "attempt", "place", "gpu", "model"})
+_KNOWN_OBJECTS = frozenset(
+    {"spec", "need", "attempt", "place", "gpu", "model", "watch", "estimate", "config"}
+)
 
 
 def rejection(value: bytes | None, origin: str, time_s: float, cause: str) -> Rejected:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from slicewise.errors import BadInput
+from slicewise.estimate.run import ModelRun
 from slicewise.events.base import DEFAULT, Event, Id, Name, Restart
 from slicewise.units import check_duration_s, parse_duration_s, parse_memory_mib
 
@@ -37,6 +38,7 @@ class Submit(_Request):
     memory: str | None = Field(None, description="GPU memory with its unit, such as `12GiB`.")
     profile: Label | None = Field(None, description="A MIG profile, such as `1g.10gb`.")
     gpus: int | None = Field(None, ge=1, le=100_000, description="Whole GPUs, all in one node.")
+    estimate: ModelRun | None = Field(None, strict=False, description="The model, to size the job from.")
     gpu_model: Label | None = Field(None, description="Only this model, as `slicewise nodes` names it.")
     workload: Label | None = Field(None, description="A name shared by runs that behave alike.")
     priority: int = Field(0, ge=-(10**6), le=10**6, description="Larger is more urgent.")
@@ -102,7 +104,9 @@ class Submit(_Request):
 
     @model_validator(mode="after")
     def _one_size(self) -> Self:
-        given = [name for name in ("memory", "profile", "gpus") if getattr(self, name) is not None]
+        given = [
+            name for name in ("memory", "profile", "gpus", "estimate") if getattr(self, name) is not None
+        ]
         if len(given) > 1:
             raise BadInput(f"{' and '.join(given)} each set the size; give one of them")
         return self

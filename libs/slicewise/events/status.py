@@ -1,4 +1,4 @@
-"""What clients read: jobs, nodes, and messages that could not be used."""
+"""What clients read: jobs, nodes, workloads, and messages that could not be used."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -31,6 +31,12 @@ class Attempt:
     exit_code: int | None = None
     peak_mib: float | None = None
     log_file: str = ""
+
+    @property
+    def duration_s(self) -> float | None:
+        return (
+            None if self.started_s is None or self.ended_s is None else max(0, self.ended_s - self.started_s)
+        )
 
 
 class Job(Event):
@@ -104,6 +110,29 @@ class Node(Event):
 
     def route(self) -> tuple[str, str | None]:
         return "nodes", f"{self.pool}/{self.name}"
+
+
+class Workload(Event):
+    """What a pool has learned from the runs of one workload."""
+
+    type: Literal["workload"] = "workload"
+    name: str
+    tenant: str
+    pool: str
+    runs: int
+    peak_mib: float | None
+    """The most that a recent run needed."""
+    memory_mib: int
+    """What the next run is given, unless it declares a size."""
+    declared_mib: int | None
+    """What the last run asked for."""
+    compute: float | None
+    """The share of a GPU that it can use."""
+    fixed_share: bool
+    updated_s: float
+
+    def route(self) -> tuple[str, str | None]:
+        return "workloads", f"{self.pool}/{self.tenant}/{self.name}"
 
 
 class Rejected(Event):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from slicewise.events.base import AttemptRef, Event, Name
+from slicewise.events.base import AttemptRef, Event, Name, Watch
 
 
 class _AboutAttempt(Event):
@@ -20,9 +20,13 @@ class Sample(_AboutAttempt):
     elapsed_s: float
     used_mib: float
     limit_mib: float
-    forecaster: str | None = None
-    """None where the job cannot be restarted early."""
-    horizon_s: float | None = None
+    watch: Watch | None = None
+    """None where the job cannot be restarted early. Its horizon follows reported progress."""
+    cached_mib: float = 0
+    """Of `used_mib`, what the job's allocator holds but does not need."""
+    progress: float | None = None
+    utilisation: float | None = None
+    """Of the slice's own compute."""
     gpu_power_w: float | None = None
     """Of the whole GPU, neighbours included."""
 

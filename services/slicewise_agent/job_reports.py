@@ -1,0 +1,44 @@
+"""The agent's side of `slicewise.job`: makes it importable, and reads what a job reports through it."""
+
+import os
+import stat
+from importlib.resources import files
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from slicewise.textfile import write_durably
+
+_MAX_REPORT_BYTES = 4096
+_FRAGMENTATION = 1.1
+"""An allocator needs some room beyond its live tensors."""
+
+
+class Report(BaseModel):
+    progress: float | None = Field(None, ge=0, le=1)
+    allocated_mib: float | None = Field(None, ge=0, le=2**30)
+    reserved_mib: float | None = Field(None, ge=0, le=2**30)
+
+    @property
+    def cached_mib(self) -> float:
+        """What the allocator holds but would give up under pressure."""
+        if not (self.allocated_mib and self.reserved_mib):
+            return 0
+        return max(0, self.reserved_mib - _FRAGMENTATION * self.allocated_mib)
+
+
+def install_module(folder: Path) -> None:
+    """As a namespace package, so that a slicewise in the job's own environment goes first."""
+    (folder / "slicewise").mkdir(parents=True, exist_ok=True)
+    write_durably(folder / "slicewise/job.py", files("slicewise").joinpath("job.py").read_bytes())
+
+
+def read_report(path: Path) -> Report:
+    """The job writes this file, so it may hold anything, or be anything."""
+    try:
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+            if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                return Report.model_validate_json(file.read(_MAX_REPORT_BYTES))
+    except (OSError, ValidationError):
+        pass
+    return Report()

@@ -1,0 +1,66 @@
+"""What a workload's earlier runs say about its next one."""
+
+import math
+import statistics
+
+from slicewise_placement.records import Run, WorkloadRecord
+
+RECENT_RUNS = 8
+FIRST_MARGIN = 0.15
+"""Over one run's peak. It shrinks with the root of the number of runs."""
+SATURATED = 0.85
+"""A slice this busy may be holding the job back."""
+_FASTER = 1.25
+"""A difference in pace that is not just noise."""
+
+
+def memory_mib(workload: WorkloadRecord) -> int:
+    """0 if nothing is known. The margin never passes a slice that a run did fit in.
+
+    So a job that takes a fixed share of any slice stays on the size where it last succeeded.
+    """
+    margin = 1 + FIRST_MARGIN / math.sqrt(workload.runs or 1)
+    sizes = [min(math.ceil(margin * run.needed_mib), run.slice_mib) for run in workload.recent]
+    return max([workload.floor_mib, *sizes])
+
+
+def peak_mib(workload: WorkloadRecord) -> float:
+    return max((run.needed_mib for run in workload.recent), default=0)
+
+
+def duration_s(workload: WorkloadRecord, compute_share: float) -> float | None:
+    def pace(share: float) -> float:
+        return min(1, share / workload.compute) if workload.compute else 1
+
+    timed = [run.duration_s * pace(run.compute_share) for run in workload.recent if run.duration_s]
+    return statistics.median(timed) / pace(compute_share) if timed else None
+
+
+def add_run(workload: WorkloadRecord, run: Run) -> None:
+    workload.runs += 1
+    workload.recent = [*workload.recent, run][-RECENT_RUNS:]
+    workload.floor_mib = 0
+
+
+def add_utilisation(workload: WorkloadRecord, compute_share: float, utilisation: float) -> None:
+    """A slice with compute to spare shows what the job can use. A saturated one shows only a bound."""
+    if utilisation < SATURATED or compute_share == 1:
+        workload.compute = max(0.01, round(utilisation * compute_share, 2))
+    else:
+        workload.compute = max(workload.compute, min(1, round(2 * compute_share, 2)))
+
+
+def add_pace(workload: WorkloadRecord, compute_share: float, progress_per_s: float, *, explore: bool) -> None:
+    """Without utilisation, compare how fast runs progressed on slices of different compute."""
+    paces = dict(workload.paces) | {compute_share: progress_per_s}
+    workload.paces = sorted(paces.items())
+    (least_share, least_pace), most_share = workload.paces[0], workload.paces[-1][0]
+    gain = max(paces.values()) / least_pace
+    if len(paces) == 1:
+        usable = 2 * most_share if explore else workload.compute
+    elif gain < _FASTER:
+        usable = least_share
+    else:
+        still_scaling = gain >= SATURATED * most_share / least_share
+        usable = 2 * most_share if still_scaling else least_share * gain
+    workload.compute = min(1, round(usable, 2))

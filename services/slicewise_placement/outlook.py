@@ -1,0 +1,35 @@
+"""What the predictor is told about an attempt, so that telemetry carries all that a forecast needs."""
+
+import statistics
+
+from slicewise.events.base import Place, Watch
+from slicewise_placement import history, sizing
+from slicewise_placement.pool import Pool
+from slicewise_placement.records import JobRecord
+
+REAL_RESTART_S = 30
+EMULATED_RESTART_S = 0.5
+"""A process on an emulated GPU has no CUDA context to make, and no weights to load."""
+
+
+def watch(pool: Pool, job: JobRecord, place: Place) -> Watch | None:
+    """None if no forecast could lead to anything."""
+    settings, workload = pool.settings, pool.workloads.get(job.workload_key)
+    if job.spec.restart != "early" or settings.sizing not in ("linear", "default"):
+        return None
+    if (workload and workload.fixed_share) or not sizing.larger_need(pool, job, place, 0):
+        return None
+    assumed_s = EMULATED_RESTART_S if place.emulated else REAL_RESTART_S
+    restart_s = assumed_s if settings.restart_s is None else settings.restart_s
+    return Watch(settings.sizing, _horizon_s(pool, job, place), restart_s)
+
+
+def _horizon_s(pool: Pool, job: JobRecord, place: Place) -> float | None:
+    """From earlier runs; else the share of its time limit that this pool's jobs usually take."""
+    limit_s, workload = job.spec.time_limit_s, pool.workloads.get(job.workload_key)
+    if pool.settings.sizing != "default":
+        return limit_s
+    if workload and (usual_s := history.duration_s(workload, place.compute_share)):
+        return min(usual_s, limit_s or usual_s)
+    shares = pool.experience.limit_shares
+    return limit_s and limit_s * (statistics.median(shares) if len(shares) >= 10 else 1)

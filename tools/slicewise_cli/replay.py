@@ -1,0 +1,161 @@
+"""`slicewise record` and `replay`"""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from slicewise.errors import BadInput, Unavailable
+from slicewise_cli.options import (
+    BusOption,
+    ColumnOption,
+    HorizonOption,
+    IntervalOption,
+    JsonOption,
+    LogGpuOption,
+    PoolOption,
+    check_range,
+)
+
+if TYPE_CHECKING:
+    from slicewise_sim.replay import Replay
+    from slicewise_sim.replay_file import ReplayOptions
+
+
+def record(
+    file: Annotated[Path, typer.Argument(metavar="OUT.jsonl", help="A new file.")],
+    duration: Annotated[str | None, typer.Option(metavar="TIME", help="Default: until Ctrl-C.")] = None,
+    past: Annotated[
+        bool, typer.Option("--past", help="Save what the topics hold already, and stop.")
+    ] = False,
+    pool: PoolOption = None,
+    bus: BusOption = None,
+) -> None:
+    """Save a pool's state, inbox, commands and telemetry."""
+    import asyncio
+
+    from slicewise.bus import open_bus
+    from slicewise.bus.runner import first_of, interrupted
+    from slicewise.units import parse_duration_s
+    from slicewise_cli.output import tell
+    from slicewise_cli.pools import pool_name
+    from slicewise_sim.recorder import Recorder
+
+    if past and duration:
+        raise BadInput("--past saves what has happened, and --duration what will; give one of them")
+    duration_s = parse_duration_s(duration) if duration else math.inf
+
+    async def until_told() -> None:
+        tell(f"Recording to {file}. Ctrl-C stops it.")
+        await first_of(interrupted(), asyncio.sleep(duration_s))
+
+    async def copy() -> int:
+        async with open_bus(bus) as opened:
+            with file.open("xb") as out:
+                recorder = Recorder(opened, pool_name(pool), out)
+                try:
+                    await recorder.record(None if past else until_told)
+                finally:
+                    if not out.tell():
+                        file.unlink()
+        return recorder.records
+
+    try:
+        tell(f"Saved {asyncio.run(copy()):,} records to {file}.")
+    except OSError as error:
+        raise BadInput(f"cannot write {file}: {error.strerror}; choose another name") from None
+
+
+def replay(
+    file: Annotated[Path, typer.Argument(help="A recording, a curve, or an nvidia-smi log.")],
+    sizing: Annotated[str | None, typer.Option(help="Show what another sizing decides.")] = None,
+    policy: Annotated[str | None, typer.Option(help="Show what another policy decides.")] = None,
+    order: Annotated[str | None, typer.Option(help="Show what another order decides.")] = None,
+    restart_s: Annotated[
+        float | None, typer.Option(help="Show what another cost of a restart decides.")
+    ] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="BUS", help="Send the telemetry to its predictors.")
+    ] = None,
+    speed: Annotated[
+        float | None, typer.Option(help="With --to: times real time. Default: no pauses.")
+    ] = None,
+    limit: Annotated[str | None, typer.Option(metavar="SIZE", help="For a log: the slice's memory.")] = None,
+    horizon: HorizonOption = None,
+    gpu: LogGpuOption = None,
+    interval: IntervalOption = None,
+    column: ColumnOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Feed a recording or a log to the cores, or to a bus.
+
+    It never commands a node, and uses no bus unless --to names one.
+    """
+    from slicewise_cli.output import print_json
+    from slicewise_sim.replay_file import ReplayOptions, replay_file
+
+    check_range("--restart-s", restart_s or 0, 0, 86400)
+    check_range("--speed", 1 if speed is None else speed, 1e-3, math.inf)
+    if to is None and speed is not None:
+        raise BadInput("--speed paces a replay to a bus; add --to BUS, or leave it out")
+    if to is not None and (policy or order):
+        raise BadInput(
+            "only telemetry goes to a bus, so --policy and --order would do nothing; leave out --to"
+        )
+    options = ReplayOptions(sizing, policy, order, restart_s, limit, horizon, gpu, interval, column)
+    result = replay_file(file, options) if to is None else _through_bus(to, file, options, speed or math.inf)
+    if as_json:
+        print_json(result)
+    else:
+        _print_replay(result, compared=to is None and bool(options.overrides()))
+
+
+def _through_bus(address: str, file: Path, options: "ReplayOptions", speed: float) -> "Replay":
+    import asyncio
+
+    from slicewise.bus import open_bus
+    from slicewise_sim.bus_replay import replay_to_bus
+    from slicewise_sim.replay import Replay
+    from slicewise_sim.replay_file import telemetry_in
+
+    async def send() -> Replay:
+        async with open_bus(address) as bus:
+            forecasts, expected = await replay_to_bus(bus, telemetry_in(file, options), speed)
+        if len(forecasts) < expected:
+            raise Unavailable(
+                f"{len(forecasts)} of {expected} forecasts came back; is a predictor running there?"
+            )
+        return Replay(forecasts)
+
+    if not address:
+        raise BadInput("--to is empty; name a bus")
+    return asyncio.run(send())
+
+
+def _print_replay(result: "Replay", *, compared: bool) -> None:
+    from slicewise_cli.output import local_time, print_table, printable
+
+    decisions = sorted(
+        ((d, job) for job in result.jobs for d in job.decisions), key=lambda pair: pair[0].time_s
+    )
+    if decisions:
+        print("Decisions")
+        print_table([(local_time(d.time_s), job.id, d.kind, d.reason) for d, job in decisions], indent="  ")
+        same = result.commands_checked - result.commands_differing
+        print(f"{same:,} of {result.commands_checked:,} commands are the same as those that the pool sent.\n")
+    print("Forecasts" if result.forecasts else "No restart is forecast.")
+    rows = [
+        (
+            f.attempt.job.rpartition("/")[2],
+            f"at {f.elapsed_s:,.1f} s",
+            f"restart: {f.reason}" if f.restart else "withdrawn",
+        )
+        for f in result.forecasts
+    ]
+    print_table(rows, indent="  ")
+    if compared:
+        print("\nUnder the other settings" if result.differences else "\nThe other settings decide the same.")
+    for difference in result.differences:
+        for line in (f"  {difference.job}", f"    - {difference.before}", f"    + {difference.after}"):
+            print(printable(line))
