@@ -53,7 +53,7 @@ def close(pool: Pool, job: JobRecord, outcome: Outcome, reason: str, needed_mib:
     pool.touch_node(attempt.place.node)
     pool.may_place = True
     secured, order = orders.take_secured(pool, job), job.stop
-    job.stop, job.began_s, job.outgrowing = None, None, ""
+    job.stop, job.began_s, job.outgrowing, job.saturated = None, None, "", False
 
     if outcome == "succeeded":
         finish(pool, job, "succeeded", reason)

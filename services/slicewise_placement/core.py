@@ -5,7 +5,7 @@ import heapq
 from slicewise.events import inbox
 from slicewise.events.base import Event
 from slicewise.units import format_duration
-from slicewise_placement import attempts, forecasts, intake, membership, orders, policies
+from slicewise_placement import attempts, forecasts, intake, membership, orders, policies, speedups
 from slicewise_placement.pool import Changes, Pool
 from slicewise_placement.records import JobRecord
 from slicewise_placement.scheduler import place_waiting
@@ -54,6 +54,8 @@ class PlacementCore:
                 attempts.ended(pool, event)
             case inbox.Forecast():
                 forecasts.forecast(pool, event)
+            case inbox.Saturated():
+                speedups.saturated(pool, event)
             case inbox.Inventory():
                 membership.inventory(pool, event)
             case inbox.GpuChanged():
@@ -67,6 +69,8 @@ class PlacementCore:
     def _place(self) -> None:
         if self.pool.may_place:
             place_waiting(self.pool, self._policy)
+            speedups.use_idle_gpus(self.pool, self._policy)
+            self.pool.may_place = False
 
     def _meet_deadlines(self) -> None:
         pool = self.pool

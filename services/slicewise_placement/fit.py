@@ -1,17 +1,16 @@
 """Which profiles of the pool's hardware could hold a need, busy or not."""
 
+import math
 from typing import NamedTuple
 
 from slicewise.errors import suggest
 from slicewise.events.inbox import Need
 from slicewise.gpu.geometry import WHOLE, Profile
 from slicewise.units import format_memory
+from slicewise_placement import pace
 from slicewise_placement.fleet import Fleet, Kind
 
 _MAX_CACHED = 10_000
-_AFFORDABLE = 1.2
-"""While others wait, a job may take this many times the least GPU time that it could run in."""
-_SAME_PACE = 0.05
 
 
 class Option(NamedTuple):
@@ -33,7 +32,7 @@ class Fit:
         self._cache: dict[Need, _Fits] = {}
 
     def options(self, need: Need, *, roomy: bool = False) -> tuple[Option, ...]:
-        """Where to look, in order. With `roomy`, no other job waits, so speed counts and waste does not."""
+        """Where to look, in order. With `roomy`, nobody else wants the place, so waste does not count."""
         fits = self._fits(need)
         return fits.roomy_options if roomy else fits.options
 
@@ -106,26 +105,13 @@ def _tightest(suitable: list[Profile], need: Need) -> tuple[Profile, ...]:
 
 
 def _by_compute(suitable: dict[Kind, list[Profile]], compute: float, *, roomy: bool) -> tuple[Option, ...]:
-    """Fastest first. A slice costs the larger of its shares of memory and compute, times the slowdown."""
     ranked = []
     for kind, profiles in suitable.items():
-        scored = []
-        for profile in profiles:
-            share = profile.compute / kind.model.compute_slices
-            slowdown = max(1, compute / share - _SAME_PACE)
-            scored.append((slowdown, slowdown * max(share, profile.size / kind.model.memory_slices), profile))
-        budget = _AFFORDABLE * min(cost for _, cost, _ in scored)
-        ranked += [
-            (slowdown, _least_memory(option), cost, option)
-            for slowdown, cost, profile in scored
-            if cost <= budget or (roomy and (slowdown > 1 or _is_least_at_full_pace(profile, scored)))
-            for option in [Option(kind, (profile,))]
-        ]
-    return tuple(option for *_, option in sorted(ranked, key=lambda entry: entry[:3]))
-
-
-def _is_least_at_full_pace(profile: Profile, scored: list[tuple[float, float, Profile]]) -> bool:
-    return profile.size == min(other.size for slowdown, _, other in scored if slowdown == 1)
+        offers = pace.offers(kind.model, profiles, compute)
+        budget = math.inf if roomy else pace.AFFORDABLE * min(offer.cost for offer in offers)
+        ranked += [(offer, Option(kind, (offer.profile,))) for offer in offers if offer.cost <= budget]
+    ranked.sort(key=lambda entry: (entry[0].slowdown, _least_memory(entry[1]), entry[0].cost))
+    return tuple(option for _, option in ranked)
 
 
 def _least_memory(option: Option) -> tuple[int, str, int]:

@@ -36,12 +36,14 @@ def _withdraw(pool: Pool, job: JobRecord, live: Attempt) -> None:
 
 
 def _ask_for_more(pool: Pool, job: JobRecord, live: Attempt, event: Forecast) -> None:
-    need = sizing.larger_need(pool, job, live.place, event.upper_mib)
+    # A slice that is too large is paid for all through the run; one too small, only until the next forecast.
+    wanted_mib = event.peak_mib if pool.settings.sizing == "default" else event.upper_mib
+    need = sizing.larger_need(pool, job, live.place, wanted_mib)
     if not need or (job.outgrowing and pool.fit.options(need) == pool.fit.options(job.need)):
         return
     job.need = need
     job.outgrowing = (
-        f"{event.reason}, so it may need {format_memory(event.upper_mib)} "
+        f"{event.reason}, so it may need {format_memory(max(wanted_mib, need.memory_mib))} "
         f"where its slice has {format_memory(live.place.memory_mib)}"
     )
     pool.note(job, "restart", job.outgrowing)

@@ -3,13 +3,12 @@
 import math
 import statistics
 
+from slicewise.events.telemetry import SATURATED
 from slicewise_placement.records import Run, WorkloadRecord
 
 RECENT_RUNS = 8
-FIRST_MARGIN = 0.15
+FIRST_MARGIN = 0.05
 """Over one run's peak. It shrinks with the root of the number of runs."""
-SATURATED = 0.85
-"""A slice this busy may be holding the job back."""
 _FASTER = 1.25
 """A difference in pace that is not just noise."""
 

@@ -37,6 +37,14 @@ def learn(pool: Pool, job: JobRecord, event: AttemptEnded) -> None:
         _size_again(pool, job.workload_key)
 
 
+def learn_saturation(pool: Pool, job: JobRecord, compute_share: float) -> None:
+    """The workload's waiting jobs need not wait for this one's end to profit."""
+    workload, before = _record(pool, job), _advice(pool, job)
+    history.add_utilisation(workload, compute_share, 1)
+    if _advice(pool, job) != before:
+        _size_again(pool, job.workload_key)
+
+
 def mark_fixed_share(pool: Pool, job: JobRecord) -> None:
     _record(pool, job).fixed_share = True
 

@@ -19,12 +19,15 @@ def watch(pool: Pool, job: JobRecord, place: Place) -> Watch | None:
         return None
     if (workload and workload.fixed_share) or not sizing.larger_need(pool, job, place, 0):
         return None
+    return Watch(settings.sizing, horizon_s(pool, job, place), restart_s(pool, place))
+
+
+def restart_s(pool: Pool, place: Place) -> float:
     assumed_s = EMULATED_RESTART_S if place.emulated else REAL_RESTART_S
-    restart_s = assumed_s if settings.restart_s is None else settings.restart_s
-    return Watch(settings.sizing, _horizon_s(pool, job, place), restart_s)
+    return assumed_s if pool.settings.restart_s is None else pool.settings.restart_s
 
 
-def _horizon_s(pool: Pool, job: JobRecord, place: Place) -> float | None:
+def horizon_s(pool: Pool, job: JobRecord, place: Place) -> float | None:
     """From earlier runs; else the share of its time limit that this pool's jobs usually take."""
     limit_s, workload = job.spec.time_limit_s, pool.workloads.get(job.workload_key)
     if pool.settings.sizing != "default":

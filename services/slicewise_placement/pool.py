@@ -70,6 +70,7 @@ class Pool:
         self.waiting = Waiting(settings.order, self._line_of)
         self.on_node: defaultdict[str, dict[str, JobRecord]] = defaultdict(dict)
         """By node, then by the key of the job's live attempt."""
+        self.saturated: set[JobRecord] = set()
         self.contacts: dict[str, Contact] = {}
         self.last_tick_s: float | None = None
         self.deadlines: list[tuple[float, Literal["job", "marker", "workload"], str]] = []
@@ -113,6 +114,10 @@ class Pool:
             self.may_place = True
         else:
             self.waiting.discard(job)
+        if job.saturated and not job.stop:
+            self.saturated.add(job)
+        else:
+            self.saturated.discard(job)
         if (due_s := self.due_s(job)) is not None:
             heapq.heappush(self.deadlines, (due_s, "job", job.key))
 

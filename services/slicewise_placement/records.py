@@ -51,6 +51,8 @@ class JobRecord:
     stop: StopOrder | None = None
     outgrowing: str = ""
     """While it runs and also waits for a larger place: why."""
+    saturated: bool = False
+    """The live attempt uses all of its slice's compute."""
     secured: Place | None = None
     restarts: int = 0
     failures: int = 0

@@ -3,6 +3,7 @@
 from slicewise.events.base import Place
 from slicewise.events.inbox import Need
 from slicewise_placement import gangs, orders
+from slicewise_placement.fit import Option
 from slicewise_placement.policies.base import Policy
 from slicewise_placement.pool import Pool
 from slicewise_placement.records import JobRecord
@@ -12,17 +13,24 @@ _RESERVATION = "reservation"
 
 
 def place_waiting(pool: Pool, policy: Policy) -> None:
+    """First each job is offered what it uses well. What is then left over is better used than idle."""
+    if pool.settings.order == "fifo":
+        for job in pool.waiting.turns():
+            if not _try_to_place(pool, policy, job, roomy=True):
+                break
+        return
     reserved: Place | None = None
+    passed_over = False
     for job in pool.waiting.turns():
-        if _try_to_place(pool, policy, job):
-            continue
-        if pool.settings.order == "fifo":
-            break
-        if reserved is None and pool.waiting.line_count > 1:
-            reserved = _reserve(pool, job)
+        if not _try_to_place(pool, policy, job, roomy=len(pool.waiting) == 1):
+            passed_over |= bool(job.need.compute)
+            if reserved is None and pool.waiting.line_count > 1:
+                reserved = _reserve(pool, job)
+    for job in pool.waiting.turns() if passed_over else ():
+        if job.need.compute:
+            _try_to_place(pool, policy, job, roomy=True)
     if reserved:
         pool.fleet.release(_RESERVATION, reserved)
-    pool.may_place = False
 
 
 def waiting_reason(pool: Pool, job: JobRecord) -> str:
@@ -31,13 +39,21 @@ def waiting_reason(pool: Pool, job: JobRecord) -> str:
     return f"waiting its turn for {pool.fit.describe(job.need)}"
 
 
-def _try_to_place(pool: Pool, policy: Policy, job: JobRecord) -> bool:
-    found = _search(pool, policy, job.need)
+def search(
+    pool: Pool, policy: Policy, job: JobRecord, need: Need, *, roomy: bool
+) -> tuple[Place, str] | None:
+    """A free place, and why that one. For a running job it may take in the job's own slice."""
+    options = pool.fit.options(need, roomy=roomy)
+    found = _first_free(pool, policy, options, need.gpus)
     if not found and job.live:
-        # The larger slice may be one that takes in the job's own.
         pool.fleet.release(job.live.key, job.live.place)
-        found = _search(pool, policy, job.need)
+        found = _first_free(pool, policy, options, need.gpus)
         pool.fleet.hold(job.live.key, job.live.place)
+    return found
+
+
+def _try_to_place(pool: Pool, policy: Policy, job: JobRecord, *, roomy: bool) -> bool:
+    found = search(pool, policy, job, job.need, roomy=roomy)
     if not found:
         return False
     place, reason = found
@@ -50,9 +66,11 @@ def _try_to_place(pool: Pool, policy: Policy, job: JobRecord) -> bool:
     return True
 
 
-def _search(pool: Pool, policy: Policy, need: Need) -> tuple[Place, str] | None:
-    for option in pool.fit.options(need, roomy=len(pool.waiting) == 1):
-        if choice := gangs.choose(option.kind, need.gpus) if need.gpus > 1 else policy(option):
+def _first_free(
+    pool: Pool, policy: Policy, options: tuple[Option, ...], gpus: int
+) -> tuple[Place, str] | None:
+    for option in options:
+        if choice := gangs.choose(option.kind, gpus) if gpus > 1 else policy(option):
             return pool.fleet.place(option.kind, choice.seats, choice.slice), choice.reason
     return None
 

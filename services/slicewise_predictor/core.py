@@ -7,8 +7,8 @@ from typing import Any
 
 from slicewise.errors import BadInput, suggest
 from slicewise.events.base import Watch
-from slicewise.events.inbox import Forecast
-from slicewise.events.telemetry import Sample, SamplesEnded, Telemetry
+from slicewise.events.inbox import Forecast, Saturated
+from slicewise.events.telemetry import SATURATED, Sample, SamplesEnded, Telemetry
 from slicewise_predictor.forecasters import FORECASTERS
 from slicewise_predictor.forecasters.base import Forecaster, Verdict
 
@@ -32,6 +32,8 @@ class _Track:
     verdict: Verdict | None = None
     announced: Verdict | None = None
     announced_s: float = 0
+    busy_since_s: float | None = None
+    saturated: bool = False
 
 
 class PredictorCore:
@@ -41,7 +43,7 @@ class PredictorCore:
         self._store = store
         self._tracks: OrderedDict[str, _Track] = OrderedDict()
 
-    def handle(self, event: Telemetry, time_s: float) -> list[Forecast]:
+    def handle(self, event: Telemetry, time_s: float) -> list[Forecast | Saturated]:
         self._forget_silent(time_s)
         if isinstance(event, SamplesEnded):
             self._end(event)
@@ -57,7 +59,7 @@ class PredictorCore:
             event.elapsed_s, _needed_mib(event), event.limit_mib, event.watch.horizon_s
         )
         self._remember(event, track)
-        return _announce(event, track, track.verdict)
+        return [*_announce(event, track, track.verdict), *_saturation(event, event.watch, track)]
 
     def verdict(self, job: str) -> Verdict | None:
         return self._tracks[job].verdict if job in self._tracks else None
@@ -127,6 +129,18 @@ def _new_forecaster(watch: Watch) -> Forecaster:
         known = suggest(watch.forecaster, FORECASTERS)
         raise BadInput(f"unknown forecaster {watch.forecaster[:40]!r}; upgrade the predictor, or {known}")
     return FORECASTERS[watch.forecaster](watch.restart_s)
+
+
+def _saturation(sample: Sample, watch: Watch, track: _Track) -> list[Saturated]:
+    """Said once, when the slice has been busy for as long as two restarts take."""
+    if track.saturated or sample.utilisation is None or sample.utilisation < SATURATED:
+        track.busy_since_s = None
+    elif track.busy_since_s is None:
+        track.busy_since_s = sample.elapsed_s
+    elif sample.elapsed_s - track.busy_since_s >= 2 * watch.restart_s:
+        track.saturated = True
+        return [Saturated(pool=sample.pool, attempt=sample.attempt)]
+    return []
 
 
 def _thinned(window: list[list[float]]) -> list[list[float]]:

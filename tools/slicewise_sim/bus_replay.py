@@ -14,12 +14,12 @@ from slicewise.bus import topics
 from slicewise.bus.protocol import BATCH_RECORDS, END, Bus, publish
 from slicewise.events.base import REPLAY_POOL
 from slicewise.events.codec import Decoder
-from slicewise.events.inbox import Forecast
+from slicewise.events.inbox import Forecast, Inbox
 from slicewise.events.telemetry import SamplesEnded, Telemetry
 from slicewise_sim.replay import forecasts_of
 
 _PATIENCE_S = 30
-_decode = Decoder[Forecast](Forecast)
+_decode = Decoder[Inbox](Inbox)
 
 
 async def replay_to_bus(
@@ -38,7 +38,12 @@ async def replay_to_bus(
         await publish(bus, [SamplesEnded(pool=REPLAY_POOL, attempt=attempt) for attempt in attempts.values()])
         found: list[Forecast] = []
         while len(found) < expected and (records := await inbox.read(_PATIENCE_S)):
-            found += [f for record in records if (f := _decode(record.value)).attempt.job in attempts]
+            answers = (_decode(record.value) for record in records)
+            found += [
+                answer
+                for answer in answers
+                if isinstance(answer, Forecast) and answer.attempt.job in attempts
+            ]
     return found, expected
 
 

@@ -48,6 +48,6 @@ def forecast_curve(points: Points, limit_mib: float, watch: Watch) -> CurveForec
         forecasts = core.handle(sample, 0)
         if verdict := core.verdict(sample.attempt.job):
             verdicts.append((sample.elapsed_s, verdict))
-        if any(forecast.restart for forecast in forecasts):
+        if forecasts and verdict and verdict.restart:
             return CurveForecast(verdicts, sample.elapsed_s, crash_at_s)
     return CurveForecast(verdicts, None, crash_at_s)

@@ -61,7 +61,8 @@ def replay_placement(recording: Recording) -> Replay:
 
 def forecasts_of(telemetry: Iterable[tuple[float, Telemetry]]) -> list[Forecast]:
     core = PredictorCore()
-    return [forecast for time_s, event in telemetry for forecast in core.handle(event, time_s)]
+    outputs = (output for time_s, event in telemetry for output in core.handle(event, time_s))
+    return [output for output in outputs if isinstance(output, Forecast)]
 
 
 def rewatched(event: Telemetry, sizing: str, restart_s: float | None) -> Telemetry:

@@ -174,6 +174,13 @@ class Forecast(InboxEvent):
     reason: str
 
 
+class Saturated(InboxEvent):
+    """An attempt has used all of its slice's compute for a while."""
+
+    type: Literal["saturated"] = "saturated"
+    attempt: AttemptRef
+
+
 class Tick(InboxEvent):
     """Brings the time to a core that has no clock."""
 
@@ -190,5 +197,6 @@ Inbox = (
     | GpuChanged
     | Heartbeat
     | Forecast
+    | Saturated
     | Tick
 )

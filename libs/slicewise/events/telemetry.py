@@ -4,6 +4,9 @@ from typing import Literal
 
 from slicewise.events.base import AttemptRef, Event, Name, Watch
 
+SATURATED = 0.85
+"""A slice whose utilisation is this high may be holding its job back."""
+
 
 class _AboutAttempt(Event):
     pool: Name

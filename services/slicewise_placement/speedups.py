@@ -1,0 +1,50 @@
+"""Rules for jobs that saturate their slice: once nothing waits, they move to GPUs that stand idle."""
+
+import math
+from dataclasses import replace
+
+from slicewise.events.base import Place
+from slicewise.events.inbox import Saturated
+from slicewise_placement import learning, orders, outlook, sizing
+from slicewise_placement.policies.base import Policy
+from slicewise_placement.pool import Pool
+from slicewise_placement.records import JobRecord
+from slicewise_placement.scheduler import search
+
+
+def saturated(pool: Pool, event: Saturated) -> None:
+    job = pool.jobs.get(event.attempt.job)
+    if pool.settings.sizing != "default" or not (job and job.live and job.live.key == event.attempt.key):
+        return
+    learning.learn_saturation(pool, job, job.live.place.compute_share)
+    # A profile or a GPU was chosen by the user. And the last restarts are kept for memory.
+    if not (job.spec.need.profile or job.spec.need.gpus) and job.restarts < sizing.MAX_RESTARTS - 2:
+        job.saturated = True
+        pool.touch(job)
+        pool.index(job)
+        pool.may_place = True
+
+
+def use_idle_gpus(pool: Pool, policy: Policy) -> None:
+    for job in sorted(pool.saturated, key=lambda job: -job.serial) if not pool.waiting else ():
+        if not job.live or job.began_s is None or pool.nodes[job.live.place.node].lost_s is not None:
+            continue
+        now = job.live.place
+        need = replace(job.need, memory_mib=now.memory_mib, compute=1)
+        found = search(pool, policy, job, need, roomy=True)
+        if found and _pays(pool, job, now, found[0], pool.now_s - job.began_s):
+            job.need = need
+            reason = f"it saturates its {now.profile}, and nothing waits for {found[0]}"
+            pool.note(job, "restart", reason)
+            orders.secure(pool, job, found[0])
+            orders.stop(pool, job, "restarted", reason)
+
+
+def _pays(pool: Pool, job: JobRecord, now: Place, faster: Place, elapsed_s: float) -> bool:
+    """A saturated slice shows only that the job can use more, so it is expected to use some of the rest."""
+    speedup = math.sqrt(faster.compute_share / now.compute_share)
+    horizon_s = outlook.horizon_s(pool, job, now)
+    # With no end in sight, a job is taken to be half done.
+    left_s = horizon_s - elapsed_s if horizon_s and horizon_s > elapsed_s else elapsed_s
+    again_s = left_s if job.spec.checkpoints else elapsed_s + left_s
+    return outlook.restart_s(pool, now) + again_s / speedup < 0.9 * left_s
