@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-LIVE = ("start_up", "latency")
-NEED_DATA = ("trace",)
+LIVE = ("start_up", "latency", "predictor")
+NEED_DATA = ("trace", "estimates", "forecasts", "sizing")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", default=[*LIVE, *NEED_DATA])

@@ -8,7 +8,7 @@ from slicewise.events.requests import Submit
 
 _NUMBER = re.compile(r"(?<![A-Za-z0-9])[0-9]+(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?(?![A-Za-z0-9])")
 _SETS_SIZE = re.compile(
-    r"batch|seq|len|size|dim|layer|head|width|depth|token|context|ctx|rank|beam|res|mem|model|^-+(b|bs)$",
+    r"batch|seq|len|size|dim|layer|head|width|depth|token|context|ctx|rank|beam|resol|mem|model|^-+(b|bs)$",
     re.IGNORECASE,
 )
 

@@ -45,8 +45,11 @@ def add_utilisation(workload: WorkloadRecord, compute_share: float, utilisation:
     """A slice with compute to spare shows what the job can use. A saturated one shows only a bound."""
     if utilisation < SATURATED or compute_share == 1:
         workload.compute = max(0.01, round(utilisation * compute_share, 2))
-    else:
+        workload.compute_measured = True
+    # A job that was measured to use this much fills the slice without being held back.
+    elif not workload.compute_measured or workload.compute < 0.9 * SATURATED * compute_share:
         workload.compute = max(workload.compute, min(1, round(2 * compute_share, 2)))
+        workload.compute_measured = False
 
 
 def add_pace(workload: WorkloadRecord, compute_share: float, progress_per_s: float, *, explore: bool) -> None:

@@ -5,6 +5,7 @@ import math
 
 from slicewise.events.inbox import AttemptEnded, Need
 from slicewise.events.status import Attempt
+from slicewise.events.telemetry import SATURATED
 from slicewise_placement import history, sizing
 from slicewise_placement.pool import Pool
 from slicewise_placement.records import JobRecord, Run, WorkloadRecord
@@ -81,9 +82,9 @@ def _learn_success(pool: Pool, job: JobRecord, workload: WorkloadRecord, event: 
         experience.first_peaks_mib.append(needed_mib)
     if duration_s:
         experience.crash_shares += [min(1, (crash.duration_s or 0) / duration_s) for crash in crashes]
-        experience.limit_shares += [
-            min(1, duration_s / limit_s) for limit_s in [job.spec.time_limit_s] if limit_s
-        ]
+        # A run that its slice held back says little about how long others take.
+        if job.spec.time_limit_s and (event.utilisation or 0) < SATURATED:
+            experience.limit_shares.append(min(1, duration_s / job.spec.time_limit_s))
     for values in (experience.first_peaks_mib, experience.crash_shares, experience.limit_shares):
         del values[:-_KEPT_OF_THE_POOL]
     pool.changes.experience = True

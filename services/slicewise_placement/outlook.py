@@ -35,4 +35,6 @@ def horizon_s(pool: Pool, job: JobRecord, place: Place) -> float | None:
     if workload and (usual_s := history.duration_s(workload, place.compute_share)):
         return min(usual_s, limit_s or usual_s)
     shares = pool.experience.limit_shares
-    return limit_s and limit_s * (statistics.median(shares) if len(shares) >= 10 else 1)
+    share = statistics.median(shares) if len(shares) >= 10 else 1
+    slowdown = max(1, job.need.compute / place.compute_share)
+    return limit_s and limit_s * min(1, share * slowdown)

@@ -133,6 +133,8 @@ class WorkloadRecord:
     declared_mib: int = 0
     compute: float = 0
     """The share of a GPU that it can use; 0 if unknown."""
+    compute_measured: bool = False
+    """Otherwise `compute` is a guess, to be tried."""
     paces: list[tuple[float, float]] = field(default_factory=list)
     """Progress a second, by share of compute."""
     fixed_share: bool = False

@@ -17,6 +17,8 @@ def saturated(pool: Pool, event: Saturated) -> None:
     if pool.settings.sizing != "default" or not (job and job.live and job.live.key == event.attempt.key):
         return
     learning.learn_saturation(pool, job, job.live.place.compute_share)
+    if pool.workloads[job.workload_key].compute <= 1.05 * job.live.place.compute_share:
+        return
     # A profile or a GPU was chosen by the user. And the last restarts are kept for memory.
     if not (job.spec.need.profile or job.spec.need.gpus) and job.restarts < sizing.MAX_RESTARTS - 2:
         job.saturated = True
