@@ -17,7 +17,7 @@ test: lint test-tools
 
 # In an environment of its own, since PyTorch takes gigabytes.
 test-torch: | $(UV)
-	UV_PROJECT_ENVIRONMENT=.cache/torch $(UV) run --frozen --group torch pytest tests/torch
+	UV_PROJECT_ENVIRONMENT=.cache/torch $(UV) run --frozen --compile-bytecode --group torch pytest tests/torch
 
 lint: .venv/.dev
 	$(BIN)/ruff check

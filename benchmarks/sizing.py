@@ -1,5 +1,6 @@
 """Throughput and crashes under each `--sizing`, simulated on one node of eight GPUs."""
 
+import random
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -13,6 +14,7 @@ from slicewise_sim.table import Table
 from slicewise_sim.workload import read_workload
 
 CLUSTER = parse_cluster("8xA100-80GB")
+SEEDS = (1, 2, 3, 4)
 UNDECLARED: tuple[SizingName, ...] = ("whole-gpu", "oom-retry", "linear", "default")
 
 
@@ -20,6 +22,7 @@ class Run(NamedTuple):
     path: Path
     sizing: SizingName
     growing_only: bool = False
+    shuffle_seed: int = 0
 
 
 def figures(run: Run) -> dict[str, float]:
@@ -27,6 +30,8 @@ def figures(run: Run) -> dict[str, float]:
     if run.growing_only:
         growing = {row.text("job") for row in Table(run.path, ["job"]) if "growing/" in row.text("series")}
         jobs = [job for job in jobs if job.name in growing]
+    if run.shuffle_seed:
+        random.Random(run.shuffle_seed).shuffle(jobs)
     result = Simulation(Scenario(CLUSTER, PoolSettings(sizing=run.sizing)), jobs).run()
     return {name: value or 0 for name, value in result.figures().items()}
 
@@ -48,6 +53,19 @@ def compare(title: str, runs: Sequence[Run], baselines: Sequence[SizingName]) ->
     print_markdown([title, "Jobs an hour", *against, "GPU hours", "Crashes", "Restarts", "Succeeded"], rows)
 
 
+def shuffled(pairs: dict[str, tuple[Run, Run]]) -> None:
+    """All jobs arrive at once, so the last few decide the makespan, and their order matters."""
+    rows = []
+    for title, pair in pairs.items():
+        runs = [run._replace(shuffle_seed=seed) for run in pair for seed in SEEDS]
+        with ProcessPoolExecutor(2) as workers:
+            rates = [found["jobs_per_hour"] for found in workers.map(figures, runs)]
+        rows.append(
+            [title, *(f"{ours / base:.3f}" for ours, base in zip(rates, rates[len(SEEDS) :], strict=False))]
+        )
+    print_markdown(["In shuffled order", *(f"Seed {seed}" for seed in SEEDS)], rows)
+
+
 if __name__ == "__main__":
     folder = data_folder() / "workloads"
     light, declared, compute = (folder / f"sizing-{name}.csv" for name in ("light", "declared", "compute"))
@@ -60,3 +78,12 @@ if __name__ == "__main__":
         "Its growing jobs", [Run(light, sizing, True) for sizing in UNDECLARED], ["whole-gpu", "oom-retry"]
     )
     compare("`sizing-compute`", [Run(compute, sizing) for sizing in UNDECLARED], ["whole-gpu"])
+    shuffled(
+        {
+            "`sizing-light`, `default` over `declared`": (Run(light, "default"), Run(declared, "declared")),
+            "`sizing-compute`, `default` over `whole-gpu`": (
+                Run(compute, "default"),
+                Run(compute, "whole-gpu"),
+            ),
+        }
+    )

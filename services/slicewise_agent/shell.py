@@ -6,7 +6,8 @@ request for the inventory are all handled alike: by starting a new one.
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 
 from slicewise.bus import topics
 from slicewise.bus.protocol import END, Bus, Reader, publish
@@ -15,6 +16,7 @@ from slicewise.errors import BadInput, Unavailable
 from slicewise.events.base import Event
 from slicewise.events.codec import Decoder
 from slicewise.events.commands import Command
+from slicewise.events.inbox import Leaving
 from slicewise.gpu.device import Gpu
 from slicewise_agent import instructions as local
 from slicewise_agent.attendant import Attendant, Surroundings
@@ -51,8 +53,9 @@ class Agent:
             async with bus.reader(topic, offset=END, key=self.settings.node) as commands:
                 entries = self.journal.entries()
                 seen = [await self.hardware.look(uuid) for uuid in self.hardware.uuids]
-                async with asyncio.TaskGroup() as tasks:
-                    _Incarnation(self, self._identity(), bus, tasks, seen, entries).begin(commands)
+                identity = self._identity()
+                async with _saying_goodbye(bus, identity), asyncio.TaskGroup() as tasks:
+                    _Incarnation(self, identity, bus, tasks, seen, entries).begin(commands)
         except (ExceptionGroup, OSError) as failure:
             first = failure.exceptions[0] if isinstance(failure, ExceptionGroup) else failure
             if isinstance(first, OSError):
@@ -69,6 +72,17 @@ class Agent:
             settings.may_switch_mig,
             settings.observe_only,
         )
+
+
+@asynccontextmanager
+async def _saying_goodbye(bus: Bus, identity: local.Identity) -> AsyncIterator[None]:
+    try:
+        yield
+    except asyncio.CancelledError:
+        leaving = Leaving(pool=identity.pool, node=identity.node, incarnation=identity.incarnation)
+        with suppress(Unavailable, TimeoutError):
+            await asyncio.wait_for(publish(bus, [leaving]), 1)
+        raise
 
 
 class _Incarnation:

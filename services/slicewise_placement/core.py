@@ -62,6 +62,8 @@ class PlacementCore:
                 membership.gpu_changed(pool, event)
             case inbox.Heartbeat():
                 membership.heartbeat(pool, event)
+            case inbox.Leaving():
+                membership.leaving(pool, event)
             case inbox.Tick():
                 membership.tick(pool)
         return None

@@ -22,6 +22,8 @@ def forecast(pool: Pool, event: Forecast) -> None:
         or job.spec.restart != "early"
     ):
         return
+    if pool.nodes[job.live.place.node].lost_s is not None:
+        return
     if not event.restart:
         _withdraw(pool, job, job.live)
     elif pool.settings.sizing != "default" or not _knows_better(pool, job, job.live, event):
@@ -55,7 +57,7 @@ def _knows_better(pool: Pool, job: JobRecord, live: Attempt, event: Forecast) ->
     workload = pool.workloads.get(job.workload_key)
     if workload and workload.fixed_share:
         return True
-    if _scales_with_its_slice(job, live, event):
+    if _scales_with_its_slice(job, live, event, workload.compute if workload else 0):
         learning.mark_fixed_share(pool, job)
         pool.note(job, "restart", "it fills this slice as fast as the smaller one, so it is not moved again")
         return True
@@ -64,12 +66,18 @@ def _knows_better(pool: Pool, job: JobRecord, live: Attempt, event: Forecast) ->
     return event.used_mib <= usual_mib <= live.place.memory_mib
 
 
-def _scales_with_its_slice(job: JobRecord, live: Attempt, event: Forecast) -> bool:
+def _scales_with_its_slice(job: JobRecord, live: Attempt, event: Forecast, compute: float) -> bool:
     """A job that starts again needs the same MiB at the same age. One that takes a share needs more."""
     before = job.history[-2] if len(job.history) > 1 else None
     if not before or before.outcome != "restarted" or job.spec.checkpoints:
         return False
     if not (before.peak_mib and before.duration_s and event.elapsed_s):
         return False
-    expected_mib = before.peak_mib * max(1, event.elapsed_s / before.duration_s)
+    # A job that was short of compute now ages faster.
+    speedup = (
+        max(1, live.place.compute_share / before.place.compute_share)
+        if compute > before.place.compute_share
+        else 1
+    )
+    expected_mib = before.peak_mib * max(1, speedup * event.elapsed_s / before.duration_s)
     return event.used_mib >= _ALIKE * expected_mib * max(2, live.place.memory_mib / before.place.memory_mib)

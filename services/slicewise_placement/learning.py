@@ -27,6 +27,8 @@ def learn(pool: Pool, job: JobRecord, event: AttemptEnded) -> None:
     if event.outcome == "succeeded":
         _learn_success(pool, job, workload, event)
     elif event.outcome == "oom":
+        # One that takes a fixed share does not run out, so forecasts are heeded again.
+        workload.fixed_share = False
         workload.floor_mib = max(
             workload.floor_mib, attempt.place.memory_mib + 1, math.ceil(event.needed_mib)
         )

@@ -2,7 +2,7 @@
 
 from slicewise.events.base import digest
 from slicewise.events.commands import Resync, Stop
-from slicewise.events.inbox import GpuChanged, Heartbeat, Inventory, LiveAttempt
+from slicewise.events.inbox import GpuChanged, Heartbeat, Inventory, Leaving, LiveAttempt
 from slicewise.events.status import Rejected
 from slicewise_placement import attempts, orders
 from slicewise_placement.pool import Contact, Pool
@@ -12,6 +12,8 @@ from slicewise_placement.scheduler import waiting_reason
 TICK_S = 1
 FORGET_LOST_NODE_S = 86400
 _MAX_TICK_GAP_S = 5 * TICK_S
+_QUIET_AFTER_S = 6
+"""Three heartbeats."""
 _SETTLE_S = 5
 """Agents that start together announce themselves within this time."""
 _SHOW_READINGS_S = 10
@@ -51,6 +53,7 @@ def heartbeat(pool: Pool, event: Heartbeat) -> None:
         contact = pool.contacts[node.name]
         contact.heard_s = pool.now_s
         if _in_step(pool, node, contact, event):
+            _set_quiet(pool, node, False)
             _show_readings(pool, contact, event)
             return
     pool.outputs.append(
@@ -62,6 +65,11 @@ def heartbeat(pool: Pool, event: Heartbeat) -> None:
             above=node.incarnation if node else 0,
         )
     )
+
+
+def leaving(pool: Pool, event: Leaving) -> None:
+    if (node := pool.nodes.get(event.node)) and node.incarnation == event.incarnation:
+        _set_quiet(pool, node, True)
 
 
 def tick(pool: Pool) -> None:
@@ -76,12 +84,21 @@ def tick(pool: Pool) -> None:
         if broken:
             contact.heard_s = pool.now_s
         silent_s = pool.now_s - contact.heard_s
+        if silent_s > min(_QUIET_AFTER_S, timeout_s):
+            _set_quiet(pool, node, True)
         if node.lost_s is None and silent_s > timeout_s:
             _lose(pool, node)
         elif (
             node.lost_s is not None and silent_s > timeout_s and pool.now_s - node.lost_s > FORGET_LOST_NODE_S
         ):
             _forget(pool, node)
+
+
+def _set_quiet(pool: Pool, node: NodeRecord, quiet: bool) -> None:
+    if node.quiet != quiet:
+        node.quiet = quiet
+        pool.touch_node(node.name)
+        _replace_gpus(pool, node.name, list(pool.gpus[node.name].values()))
 
 
 def _in_step(pool: Pool, node: NodeRecord, contact: Contact, event: Heartbeat) -> bool:
@@ -168,7 +185,6 @@ def _keep_stray(pool: Pool, node: str, live: LiveAttempt) -> None:
 def _lose(pool: Pool, node: NodeRecord) -> None:
     node.lost_s = pool.now_s
     pool.touch_node(node.name)
-    _replace_gpus(pool, node.name, list(pool.gpus[node.name].values()))
     for job in list(pool.on_node[node.name].values()):
         if job.failures < job.spec.retries or (job.stop and job.stop.outcome == "cancelled"):
             attempts.close(pool, job, "lost", f"{node.name} stopped answering")

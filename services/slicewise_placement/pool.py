@@ -132,7 +132,7 @@ class Pool:
 
     def put_gpu(self, record: GpuRecord) -> None:
         self.gpus[record.node][record.report.uuid] = record
-        self.fleet.put(record.node, record.report, reachable=self.nodes[record.node].lost_s is None)
+        self.fleet.put(record.node, record.report, reachable=not self.nodes[record.node].quiet)
         self.changes.gpus[record.node, record.report.uuid] = None
         self.changes.node_views[record.node] = None
 

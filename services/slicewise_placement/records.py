@@ -89,6 +89,8 @@ class NodeRecord:
     incarnation: int
     sequence: int = 0
     """Of the last command sent."""
+    quiet: bool = False
+    """Not heard from just now. A start sent there could be neither confirmed nor taken back."""
     lost_s: float | None = None
     strays: dict[str, LiveAttempt] = field(default_factory=dict)
     """Attempts that run there but belong to no job any more."""

@@ -1,5 +1,6 @@
 """Rules for jobs that saturate their slice: once nothing waits, they move to GPUs that stand idle."""
 
+import heapq
 import math
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from slicewise_placement.policies.base import Policy
 from slicewise_placement.pool import Pool
 from slicewise_placement.records import JobRecord
 from slicewise_placement.scheduler import search
+
+_MAX_CANDIDATES = 32
 
 
 def saturated(pool: Pool, event: Saturated) -> None:
@@ -28,8 +31,11 @@ def saturated(pool: Pool, event: Saturated) -> None:
 
 
 def use_idle_gpus(pool: Pool, policy: Policy) -> None:
-    for job in sorted(pool.saturated, key=lambda job: -job.serial) if not pool.waiting else ():
-        if not job.live or job.began_s is None or pool.nodes[job.live.place.node].lost_s is not None:
+    """The newest jobs have the least to lose, and only so many are looked at."""
+    if pool.waiting:
+        return
+    for job in heapq.nlargest(_MAX_CANDIDATES, pool.saturated, key=lambda job: job.serial):
+        if not job.live or job.began_s is None or pool.nodes[job.live.place.node].quiet:
             continue
         now = job.live.place
         need = replace(job.need, memory_mib=now.memory_mib, compute=1)

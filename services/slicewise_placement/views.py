@@ -44,11 +44,12 @@ def workload_view(pool: Pool, workload: WorkloadRecord) -> Workload:
 
 
 def node_view(pool: Pool, name: str) -> Node:
+    node = pool.nodes[name]
     reports = sorted((gpu.report for gpu in pool.gpus[name].values()), key=lambda report: report.index)
     return Node(
         name=name,
         pool=pool.settings.pool,
-        state="ready" if pool.nodes[name].lost_s is None else "lost",
+        state="lost" if node.lost_s is not None else "quiet" if node.quiet else "ready",
         emulated=any(report.emulated for report in reports),
         updated_s=pool.now_s,
         gpus=tuple(_gpu_status(pool, name, report, pool.contacts[name].heartbeat) for report in reports),

@@ -1,6 +1,7 @@
 """The predictor on Kafka. Faust shares out the partitions and keeps the windows in a table."""
 
 import asyncio
+import tempfile
 from collections import defaultdict
 from typing import Any
 
@@ -19,7 +20,12 @@ _STOP_TIMEOUT_S = 5
 
 
 async def run(bus: Bus) -> None:
-    app = _build(bus)
+    # Faust makes a folder even when its tables are in memory, by default wherever it was started.
+    with tempfile.TemporaryDirectory(prefix="slicewise-faust-") as folder:
+        await _run(_build(bus, folder))
+
+
+async def _run(app: faust.App) -> None:
     try:
         await app.start()
         log.info("ready", service="predictor")
@@ -31,12 +37,13 @@ async def run(bus: Bus) -> None:
     raise Unavailable("Faust stopped")
 
 
-def _build(bus: Bus) -> faust.App:
+def _build(bus: Bus, folder: str) -> faust.App:
     address = KafkaAddress.parse(bus.address)
     app = faust.App(
         f"{address.prefix}predictor",
         broker=[f"kafka://{server}" for server in address.servers.split(",")],
         store="memory://",
+        datadir=folder,
         web_enabled=False,
         topic_allow_declare=False,
         topic_disable_leader=True,

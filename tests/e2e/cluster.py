@@ -22,6 +22,10 @@ def python(code):
     return [sys.executable, "-IS", "-uc", code]
 
 
+# On the scale above, from 1 GiB to 6 GiB in seven seconds.
+GROWS = python("import time\nheld = []\nfor _ in range(140): held.append(b'x' * 380_000); time.sleep(0.05)")
+
+
 def eventually(check, timeout_s=60):
     """The first true value that `check` gives."""
     deadline_s = time.monotonic() + timeout_s

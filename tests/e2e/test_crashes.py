@@ -9,7 +9,7 @@ import pytest
 
 from tests.broker import NoBroker, docker_answers, jar_broker
 from tests.conftest import missing
-from tests.e2e.cluster import Cluster, eventually, gated
+from tests.e2e.cluster import GROWS, Cluster, eventually, gated
 
 
 def assert_ran_once(cluster, job, state, exit_code):
@@ -77,6 +77,13 @@ def test_a_second_dev_is_refused_and_ctrl_c_is_clean(tmp_path):
         assert "Traceback" not in cluster.service_logs()
 
 
+def test_no_job_is_sent_to_an_agent_that_has_stopped(own_cluster):
+    cluster = own_cluster.start_services()
+    assert [cluster.kill(name, signal.SIGTERM) for name in ("agent", "predictor")] == [0, 0]
+    assert (cluster.client.submit(["true"]).state, cluster.client.nodes()[0].state) == ("queued", "quiet")
+    assert "Traceback" not in cluster.service_logs()
+
+
 def test_a_standby_takes_over_from_a_frozen_placement(kafka_address, tmp_path):
     with Cluster(kafka_address, tmp_path) as cluster:
         job = cluster.start_services().running(gated(tmp_path, "first"), id="first")
@@ -106,6 +113,7 @@ def test_jobs_and_services_outlive_the_broker(tmp_path):
             assert_ran_once(
                 cluster, cluster.client.submit(gated(tmp_path, "second"), id="second"), "succeeded", 0
             )
+            assert cluster.run(GROWS, time_limit="9s").history[0].outcome == "restarted"
             assert all(process.poll() is None for process in cluster.processes.values())
     except NoBroker as error:
         (pytest.skip if docker_answers() else missing)(

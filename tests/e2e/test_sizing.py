@@ -5,13 +5,9 @@ import signal
 
 import pytest
 
-from tests.e2e.cluster import SCALE, eventually, python
+from tests.e2e.cluster import GROWS, SCALE, eventually, python
 from tests.e2e.test_jobs import SECRET
 from tests.estimate.configs import MISTRAL
-
-GROWS = python(
-    "import os, time\nheld = []\nfor _ in range(120):\n    held.append(b'x' * 450_000); time.sleep(0.05)"
-)
 
 
 def test_a_real_out_of_memory_message_sets_the_next_size_in_one_step(cluster):

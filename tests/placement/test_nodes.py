@@ -46,6 +46,17 @@ def test_a_silent_node_is_lost_but_its_job_is_kept_for_its_return():
     assert (rig.node().state, rig.job("a").reason[:10], len(rig.launches)) == ("ready", "running on", 2)
 
 
+def test_no_job_is_sent_to_a_node_that_has_missed_a_few_heartbeats():
+    rig = Rig("2x1xA100-40GB")
+    rig.nodes["node-0"].reachable = False
+    rig.wait(9)
+    rig.submit("a")
+    assert (rig.node().state, rig.job("a").history[0].place.node) == ("quiet", "node-1")
+    rig.nodes["node-0"].reachable = True
+    rig.wait(1)
+    assert rig.node().state == "ready"
+
+
 def test_with_retries_it_moves_and_the_old_attempt_is_stopped_on_the_nodes_return():
     rig = Rig("2x1xA100-40GB")
     rig.submit("a", retries=1)

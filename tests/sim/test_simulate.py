@@ -42,6 +42,7 @@ def test_a_workload_however_it_was_saved(simulate, saved):
         ("job,submit_s,duration_s\n", "has no job"),
         ("job,submit_s,duration_s,memory_mb\na,0,1,5", "did you mean 'memory_mib'?"),
         ("job,submit_s,duration_s\na,0,soon", "line 2: duration_s 'soon' is not a number"),
+        ("job,submit_s,duration_s\na,0,1\nTotal,0,1", "line 3: this looks like a row of totals"),
         ("job,submit_s,duration_s\na,0,-1", "line 2: duration_s is -1"),
         ("job,submit_s,duration_s\na,0,1,5", "line 2: 4 cells under 3 columns"),
         ("job;submit_s;duration_s\na;0;1.234", "is ambiguous"),

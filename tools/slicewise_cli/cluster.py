@@ -1,5 +1,6 @@
 """`slicewise nodes`, `workloads` and `rejected`"""
 
+import time
 from typing import TYPE_CHECKING
 
 from slicewise_cli.options import BusOption, JsonOption, PoolOption, TenantOption
@@ -74,7 +75,16 @@ def _gpu_row(node: "Node", gpu: "GpuStatus") -> tuple[object, ...]:
         f"{gpu.model or 'unknown'}{' (emulated)' * gpu.emulated}",
         "-" if gpu.power_w is None else f"{gpu.power_w:.0f} W",
         " ".join(map(_slice_cell, gpu.slices)) or "none cut",
-        gpu.problem if gpu.problem and node.state == "ready" else node.state,
+        _health(node, gpu),
+    )
+
+
+def _health(node: "Node", gpu: "GpuStatus") -> str:
+    if node.state != "ready":
+        return node.state
+    # A ready node is published every ten seconds, so silence means that placement is down.
+    return (
+        "unknown: placement is not running" if time.time() - node.updated_s > 60 else gpu.problem or "ready"
     )
 
 

@@ -40,6 +40,8 @@ def _jobs(table: Table) -> Iterator[ModelledJob]:
 def _job(row: Row, read_curve: _CurveReader) -> ModelledJob:
     if not row.cells["job"]:
         raise row.error("job is empty; give every job a name")
+    if row.cells["job"].lower() in ("total", "totals", "grand total", "sum"):
+        raise row.error("this looks like a row of totals; remove it, or rename the job")
     curve, curve_peak_mib = FLAT, 0.0
     if series := row.text("series"):
         try:

@@ -161,6 +161,13 @@ class Heartbeat(NodeEvent):
     used_mib: dict[str, float]
 
 
+class Leaving(NodeEvent):
+    """The agent is stopping. Its jobs run on, but it should be sent no new ones."""
+
+    type: Literal["leaving"] = "leaving"
+    incarnation: int
+
+
 class Forecast(InboxEvent):
     """An attempt is expected to outgrow its slice or, with `restart` false, no longer is."""
 
@@ -196,6 +203,7 @@ Inbox = (
     | Inventory
     | GpuChanged
     | Heartbeat
+    | Leaving
     | Forecast
     | Saturated
     | Tick

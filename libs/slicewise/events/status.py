@@ -103,7 +103,7 @@ class Node(Event):
     type: Literal["node"] = "node"
     name: str
     pool: str
-    state: Literal["ready", "lost"]
+    state: Literal["ready", "quiet", "lost"]
     emulated: bool
     updated_s: float
     gpus: tuple[GpuStatus, ...]

@@ -7,7 +7,7 @@ from slicewise.events.status import Decision, GpuStatus, Job, Node, SliceStatus
 from slicewise.events.telemetry import Sample
 from slicewise_cli.demo.script import GROWER, JOBS, SIZING, SLICED
 
-_CELL_WIDTH = 12
+_CELL_WIDTH = 9
 _NEWS_LINES = 6
 _NEWS_KINDS = ("place", "restart", "end")
 
