@@ -91,7 +91,7 @@ class PredictorCore:
         if len(track.window) > MAX_WINDOW:
             track.window = _thinned(track.window)
         # Each save writes the whole window, so they grow rarer as the attempt ages.
-        if sample.elapsed_s >= max(track.saved_s + 2, 1.1 * track.saved_s):
+        if sample.elapsed_s >= max(track.saved_s + 2, 1.25 * track.saved_s):
             track.saved_s = sample.elapsed_s
             stored = {"version": FORMAT_VERSION, "key": track.key, "number": track.number}
             self._store[sample.attempt.job] = stored | {"window": list(track.window)}

@@ -10,11 +10,12 @@ import faust
 from slicewise.bus import topics
 from slicewise.bus.kafka_address import KafkaAddress
 from slicewise.bus.kafka_clients import SESSION_TIMEOUT_S
-from slicewise.bus.protocol import Bus, Record
+from slicewise.bus.protocol import BATCH_RECORDS, Bus, Record
 from slicewise.bus.runner import log
 from slicewise.errors import Unavailable
 from slicewise_predictor.core import PredictorCore
-from slicewise_predictor.feed import feed
+from slicewise_predictor.faust_batches import consume_in_batches
+from slicewise_predictor.feed import Feeder
 
 _STOP_TIMEOUT_S = 5
 
@@ -49,12 +50,17 @@ def _build(bus: Bus, folder: str) -> faust.App:
         topic_disable_leader=True,
         broker_session_timeout=SESSION_TIMEOUT_S,
         broker_heartbeat_interval=1,
+        # In batches, so this bounds the samples in memory.
+        broker_max_poll_records=BATCH_RECORDS,
+        stream_buffer_maxsize=32,
         consumer_auto_offset_reset="earliest",
         loop=asyncio.get_running_loop(),
     )
     telemetry = app.topic(
         address.prefix + topics.TELEMETRY.name, key_serializer="raw", value_serializer="raw"
     )
+    consume_in_batches(app, telemetry.get_topic_name())
+    feeder = Feeder(bus)
     windows = app.Table("windows", partitions=topics.FORECAST_WINDOWS.partitions)
     # A table is written in the partition of the event in hand, so each partition expires its own jobs.
     cores: defaultdict[int, PredictorCore] = defaultdict(lambda: PredictorCore(windows))
@@ -67,10 +73,11 @@ def _build(bus: Bus, folder: str) -> faust.App:
     @app.agent(telemetry)
     async def forecast(stream: Any) -> None:
         async for event in stream.events():
-            found = event.message
-            record = Record(
-                topics.TELEMETRY.name, found.partition, found.offset, found.timestamp, None, found.value
+            partition, name = event.message.partition, topics.TELEMETRY.name
+            records = (
+                Record(name, partition, found.offset, found.timestamp / 1000, None, found.value)
+                for found in event.message.value.records
             )
-            await feed(cores[found.partition], bus, record)
+            await feeder.feed(cores[partition], records)
 
     return app

@@ -9,7 +9,7 @@ from slicewise.bus import is_kafka, topics
 from slicewise.bus.protocol import Bus, Message, latest
 from slicewise.bus.runner import log
 from slicewise_predictor.core import PredictorCore
-from slicewise_predictor.feed import feed
+from slicewise_predictor.feed import Feeder
 
 
 async def run(bus: Bus) -> None:
@@ -27,12 +27,11 @@ async def _run_embedded(bus: Bus) -> None:
         windows = _Table()
         async with bus.reader(topics.FORECAST_WINDOWS.name) as reader:
             windows.data = {job: orjson.loads(value) for job, value in (await latest(reader)).items()}
-        core = PredictorCore(windows)
+        core, feeder = PredictorCore(windows), Feeder(bus)
         log.info("ready", service="predictor")
         while True:
             if records := await telemetry.read(1):
-                for record in records:
-                    await feed(core, bus, record)
+                await feeder.feed(core, records)
                 if changes := windows.take_changes():
                     await bus.send(changes)
                 await telemetry.commit()

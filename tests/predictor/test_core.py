@@ -3,7 +3,9 @@ import json
 
 import pytest
 
-from slicewise.bus import open_bus, topics
+from slicewise.bus import is_kafka, open_bus, topics
+from slicewise.bus.kafka_address import KafkaAddress
+from slicewise.bus.kafka_topics import _admin
 from slicewise.bus.protocol import publish
 from slicewise.events.base import AttemptRef, Watch
 from slicewise.events.telemetry import Sample, SamplesEnded
@@ -55,6 +57,15 @@ def test_windows_are_bounded_keep_the_peak_and_end_with_the_attempt_or_its_silen
     assert store == {}
 
 
+async def has_committed(bus, records):
+    if not is_kafka(bus.address):
+        return bus._reading.group_offset("predictor") > records
+    where = KafkaAddress.parse(bus.address)
+    async with _admin(where) as admin:
+        offsets = await admin.list_consumer_group_offsets(f"{where.prefix}predictor")
+    return sum(found.offset for found in offsets.values()) == records
+
+
 async def test_a_new_predictor_carries_on_from_the_stored_window(address, tmp_path):
     """Neither half of the samples is enough for a forecast."""
     with Cluster(address, tmp_path) as cluster:
@@ -63,10 +74,11 @@ async def test_a_new_predictor_carries_on_from_the_stored_window(address, tmp_pa
             cluster.start("predictor", "serve", "predictor")
             await publish(bus, growing(range(0, 16, 2)))
             async with bus.reader(topics.FORECAST_WINDOWS.name) as windows:
-                while not any(b"1140" in record.value for record in await windows.read(1)):
+                while not any(b"1120" in record.value for record in await windows.read(1)):
                     pass
-            # Long enough for the offsets to be committed, so that the first half is not read again.
-            await asyncio.sleep(6 if address.startswith("kafka") else 0.5)
+            # Or the first half would just be read again.
+            while not await has_committed(bus, records=8):
+                await asyncio.sleep(0.2)
             cluster.kill("predictor")
             cluster.start("predictor", "serve", "predictor")
             await publish(bus, growing(range(16, 26, 2)))
