@@ -9,7 +9,7 @@ class Verdict:
     peak_mib: float
     """The best guess of the attempt's peak."""
     upper_mib: float
-    """The top of the band around that guess. A restart goes to a slice of this size."""
+    """The top of the band around that guess."""
     restart: bool = False
     reason: str = ""
     """Why to restart, in a clause that a user can check against the curve."""
