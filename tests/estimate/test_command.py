@@ -120,7 +120,7 @@ def test_a_real_gpu_is_opened_only_to_observe(monkeypatch):
 def test_tracing_without_torch_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.delitem(sys.modules, "slicewise.estimate.trace", raising=False)
-    with pytest.raises(BadInput, match=r"pip install 'slicewise\[torch\]'"):
+    with pytest.raises(BadInput, match=r"pip install torch"):
         run_command("--torch", "models:build")
 
 

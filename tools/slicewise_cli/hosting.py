@@ -39,7 +39,7 @@ def agent(found: "Agent") -> Service:
 
 
 async def run_all(bus: Bus, services: Iterable[Service]) -> None:
-    await first_of(*(keep_running(name, partial(session, bus)) for name, session in services))
+    await first_of(*(keep_running(name, partial(run, bus)) for name, run in services))
 
 
 def serve(address: str | None, services: Iterable[Service]) -> None:

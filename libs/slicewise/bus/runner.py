@@ -35,13 +35,13 @@ def configure_logging(level: int = logging.INFO) -> None:
     logging.basicConfig(level=logging.ERROR, stream=sys.stderr)
 
 
-async def keep_running(service: str, session: Callable[[], Awaitable[None]]) -> None:
-    """A session builds its state from what is durable, so any outage is mended by starting a new one."""
+async def keep_running(service: str, run: Callable[[], Awaitable[None]]) -> None:
+    """Each run builds its state from what is durable, so any outage is mended by starting a new one."""
     pause_s = 0.1
     while True:
         began_s = time.monotonic()
         try:
-            await session()
+            await run()
         except Unavailable as error:
             pause_s = 0.1 if time.monotonic() - began_s > 60 else min(2 * pause_s, _MAX_PAUSE_S)
             log.warning("reconnecting", service=service, cause=str(error))

@@ -22,7 +22,7 @@ try:
     from torch.utils._pytree import tree_leaves, tree_map_only
 except ModuleNotFoundError as error:
     raise BadInput(
-        f"tracing needs PyTorch, but {error.name} is not installed; run: pip install 'slicewise[torch]'"
+        f"tracing needs PyTorch, but {error.name} is not installed; run: pip install torch"
     ) from None
 
 # PyTorch's CUDA allocator rounds every tensor up to a multiple of this.
