@@ -3,6 +3,8 @@ PYTHON ?= python3
 UV := $(or $(shell command -v uv),.cache/uv/bin/uv)
 BIN := .venv/bin
 DATA ?= ../shared/data
+# What every command loads. Compiling all dependencies would take longer than installing them.
+HOT_CODE := libs services tools .venv/lib/*/site-packages/typer .venv/lib/*/site-packages/pydantic
 
 .PHONY: demo demo-kafka test test-torch lint schemas bench
 
@@ -37,11 +39,13 @@ test-tools:
 	sh tests/install-tools
 
 .venv/.runtime: pyproject.toml uv.lock | $(UV)
-	$(UV) sync --frozen --no-dev --inexact --compile-bytecode --quiet
+	$(UV) sync --frozen --no-dev --inexact --quiet
+	$(BIN)/python -m compileall -q $(HOT_CODE)
 	touch $@
 
 .venv/.dev: pyproject.toml uv.lock | $(UV)
 	$(UV) sync --frozen --inexact --compile-bytecode --quiet
+	$(BIN)/python -m compileall -q $(HOT_CODE)
 	touch $@ .venv/.runtime
 
 # Debian's Python can lack venv or pip, but seldom both.

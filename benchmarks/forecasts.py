@@ -34,8 +34,8 @@ HEADINGS = (
     "Time to the crash still spent",
     "Band covers the peak",
     "Band's top / peak: median, 90th percentile",
-    "Restart size fits",
-    "Restart size / peak: median, largest",
+    "Covers it at a restart",
+    "Top / peak at a restart: median, largest",
 )
 
 
@@ -55,8 +55,8 @@ class Score:
     time_spent: float
     band_tops: list[float]
     """The band's top over the true peak, at each of `BAND_MOMENTS` of each curve."""
-    restart_sizes: list[float]
-    """The size asked for over the true peak, at each restart that was needed."""
+    restart_tops: list[float]
+    """The band's top over the true peak, at each restart that was needed."""
 
     @property
     def coverage(self) -> float:
@@ -82,7 +82,7 @@ class Trial:
             false_restarts=fmean(bool(self._restart(curve, limit)) for curve in curves for limit in ROOMY),
             time_spent=spent / until_crash if until_crash else 1.0,
             band_tops=[top for curve in curves for top in self._band_tops(curve)],
-            restart_sizes=sizes,
+            restart_tops=sizes,
         )
 
     def _horizon_s(self, curve: Curve) -> float | None:
@@ -120,7 +120,7 @@ def _share_that_fit(sizes: list[float]) -> float:
 
 
 def _figures(score: Score) -> list[str]:
-    sizes = score.restart_sizes
+    sizes = score.restart_tops
     return [
         f"{score.false_restarts:.1%}",
         f"{score.time_spent:.1%}",

@@ -216,7 +216,7 @@ def test_the_benchmark_scores_as_it_says():
     assert score.false_restarts == pytest.approx(1 / 3)
     assert score.time_spent == pytest.approx((61 + 70 + 70) / (61 + 76 + 91))
     assert score.coverage == pytest.approx(5 / 9)
-    assert score.restart_sizes == [1.4, 1.4]
+    assert score.restart_tops == [1.4, 1.4]
 
 
 @pytest.mark.skipif(not MEASURED.is_dir(), reason="the curves in ../shared are absent")

@@ -32,7 +32,9 @@ class Database:
         self._path = path
         self._keeps: dict[str, str] = {}
         with self._errors():
-            self._sql = sqlite3.connect(path, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
+            self._sql = sqlite3.connect(
+                path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+            )
             self._sql.execute("PRAGMA synchronous = FULL")
             # Trimmed requests held environments.
             self._sql.execute("PRAGMA secure_delete = FAST")
