@@ -175,7 +175,10 @@ def short_config(model_type, **changes):
 def test_each_family_has_the_parameters_that_transformers_builds(model_type):
     config, builder = short_config(model_type)
     with torch.device("meta"):
-        built = builder.from_config(config).num_parameters()
+        try:
+            built = builder.from_config(config).num_parameters()
+        except ModuleNotFoundError:
+            pytest.skip(f"this Transformers cannot import its own {model_type} under this PyTorch")
     assert read_shape(Config(config.to_dict()), lm_head=True).parameters == pytest.approx(built, rel=0.002)
 
 
