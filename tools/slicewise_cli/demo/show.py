@@ -72,6 +72,8 @@ async def _submit_all(bus: Bus, board: Board) -> None:
                 await client.submit(
                     job.command,
                     id=job.name,
+                    # They share one script, so by default they would be taken for one workload.
+                    workload=job.name,
                     memory=job.memory,
                     time_limit=job.time_limit,
                     env=None,
