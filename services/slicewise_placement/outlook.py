@@ -7,10 +7,6 @@ from slicewise_placement import history, sizing
 from slicewise_placement.pool import Pool
 from slicewise_placement.records import JobRecord
 
-REAL_RESTART_S = 30
-EMULATED_RESTART_S = 0.5
-"""A process on an emulated GPU has no CUDA context to make, and no weights to load."""
-
 
 def watch(pool: Pool, job: JobRecord, place: Place) -> Watch | None:
     """None if no forecast could lead to anything."""
@@ -19,12 +15,7 @@ def watch(pool: Pool, job: JobRecord, place: Place) -> Watch | None:
         return None
     if (workload and workload.fixed_share) or not sizing.larger_need(pool, job, place, 0):
         return None
-    return Watch(settings.sizing, horizon_s(pool, job, place), restart_s(pool, place))
-
-
-def restart_s(pool: Pool, place: Place) -> float:
-    assumed_s = EMULATED_RESTART_S if place.emulated else REAL_RESTART_S
-    return assumed_s if pool.settings.restart_s is None else pool.settings.restart_s
+    return Watch(settings.sizing, horizon_s(pool, job, place), settings.restart_cost_s(place.emulated))
 
 
 def horizon_s(pool: Pool, job: JobRecord, place: Place) -> float | None:

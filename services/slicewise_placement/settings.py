@@ -8,6 +8,10 @@ from slicewise.events.base import DEFAULT
 Order = Literal["default", "fifo"]
 SizingName = Literal["default", "linear", "oom-retry", "declared", "whole-gpu"]
 
+_REAL_RESTART_S = 30
+_EMULATED_RESTART_S = 0.5
+"""A process on an emulated GPU has no CUDA context to make, and no weights to load."""
+
 
 @dataclass(frozen=True)
 class PoolSettings:
@@ -25,3 +29,7 @@ class PoolSettings:
     """A node that is silent for this long is lost. None where there are no heartbeats."""
     stop_grace_s: float = 10
     checkpoint_grace_s: float = 30
+
+    def restart_cost_s(self, emulated: bool) -> float:
+        assumed_s = _EMULATED_RESTART_S if emulated else _REAL_RESTART_S
+        return assumed_s if self.restart_s is None else self.restart_s

@@ -55,4 +55,4 @@ def _pays(pool: Pool, job: JobRecord, now: Place, faster: Place, elapsed_s: floa
     # With no end in sight, a job is taken to be half done.
     left_s = horizon_s - elapsed_s if horizon_s and horizon_s > elapsed_s else elapsed_s
     again_s = left_s if job.spec.checkpoints else elapsed_s + left_s
-    return outlook.restart_s(pool, now) + again_s / speedup < 0.9 * left_s
+    return pool.settings.restart_cost_s(now.emulated) + again_s / speedup < 0.9 * left_s

@@ -13,7 +13,6 @@ from slicewise.events.telemetry import Sample
 from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.geometry import UNDIVIDED
 from slicewise_placement import changelog
-from slicewise_placement.outlook import EMULATED_RESTART_S, REAL_RESTART_S
 from slicewise_placement.settings import PoolSettings
 from slicewise_sim.modelled import FLAT, Curve, ModelledJob
 from slicewise_sim.recording import Recording
@@ -34,8 +33,7 @@ def simulated_differences(recording: Recording, jobs: list[Job], other: PoolSett
     }
 
     def stories(settings: PoolSettings) -> dict[str, str]:
-        assumed_s = EMULATED_RESTART_S if emulated else REAL_RESTART_S
-        restart_s = assumed_s if settings.restart_s is None else settings.restart_s
+        restart_s = settings.restart_cost_s(emulated)
         scenario = Scenario(
             cluster, settings, repartition_s=0 if emulated else 1, restart_s=restart_s, learned=learned
         )
