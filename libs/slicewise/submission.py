@@ -42,7 +42,9 @@ class JobOptions(TypedDict, total=False):
     workdir: str | os.PathLike[str] | None
     image: str | None
     checkpoints: bool
-    restart: Restart
+    stop_signal: str | None
+    stop_grace: str | float | None
+    restart: Restart | None
     retries: int
     job_class: str | None
     locality_penalty: float | None

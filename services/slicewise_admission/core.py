@@ -30,7 +30,6 @@ from slicewise.events.requests import (
     Drain,
     Explain,
     Hold,
-    Release,
     Reprioritise,
     Resume,
     Submit,
@@ -107,15 +106,13 @@ def _check_account(account: Account, priority: int) -> None:
 
 def _ask(request: Control, incoming: Incoming) -> Event:
     about: dict[str, Any] = {"pool": request.pool, "tenant": request.tenant, "id": request.id}
-    match request:
-        case Cancel():
-            return CancelAsked(**about, origin=incoming.origin)
-        case Hold() | Release():
-            return ChangeAsked(**about, origin=incoming.origin, held=isinstance(request, Hold))
-        case Reprioritise():
-            return ChangeAsked(**about, origin=incoming.origin, priority=request.priority)
-        case Explain():
-            return ExplainAsked(**about, origin=incoming.origin)
+    about["origin"] = incoming.origin
+    if isinstance(request, Cancel | Explain):
+        return CancelAsked(**about) if isinstance(request, Cancel) else ExplainAsked(**about)
+    about["as_tenant"] = request.as_tenant or incoming.tenant is not None
+    if isinstance(request, Reprioritise):
+        return ChangeAsked(**about, priority=request.priority)
+    return ChangeAsked(**about, held=isinstance(request, Hold))
 
 
 def _drain(request: Drain | Resume, incoming: Incoming) -> Event:
@@ -158,7 +155,9 @@ def _spec(request: Submit) -> JobSpec:
         env=request.env,
         workdir=request.workdir,
         checkpoints=request.checkpoints,
-        restart=request.restart,
+        restart=request.restart or "early",
+        stop_signal=request.stop_signal,
+        stop_grace_s=request.stop_grace_s,
         retries=request.retries,
         job_class=(request.job_class or "").lower(),
         locality_penalty=request.locality_penalty,

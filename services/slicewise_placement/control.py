@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from slicewise.events.base import job_key
 from slicewise.events.inbox import CancelAsked, ChangeAsked
-from slicewise.events.status import Rejected
+from slicewise.events.status import Rejected, why_not_allowed
 from slicewise_placement import attempts, claims, gates, orders
 from slicewise_placement.pool import Pool
 from slicewise_placement.records import JobRecord, Marker, StopOrder
@@ -37,12 +37,21 @@ def change(pool: Pool, event: ChangeAsked) -> None:
         pool.outputs.append(Rejected(origin=event.origin, time_s=pool.now_s, cause=cause))
     for job in jobs:
         pool.touch(job)
-        if not job.finished:
-            _change(pool, job, event)
+    unfinished = [job for job in jobs if not job.finished]
+    causes = (why_not_allowed(job, event.held, event.priority) for job in unfinished)
+    if event.as_tenant and (cause := next(filter(None, causes), "")):
+        pool.outputs.append(Rejected(origin=event.origin, time_s=pool.now_s, cause=cause))
+        return
+    for job in unfinished:
+        _change(pool, job, event)
 
 
 def _change(pool: Pool, job: JobRecord, event: ChangeAsked) -> None:
     pool.may_place = True
+    if not event.as_tenant and event.priority is not None:
+        job.max_priority = event.priority
+    if not event.as_tenant and event.held is not None:
+        job.held_by_operator = event.held
     if event.priority is not None and event.priority != job.spec.priority:
         pool.note(job, "wait", f"its priority was changed from {job.spec.priority} to {event.priority}")
         job.spec = replace(job.spec, priority=event.priority)

@@ -65,7 +65,11 @@ def send_stop(pool: Pool, job: JobRecord, only_node: str | None = None) -> None:
     if not (job.live and job.stop):
         return
     # A gang that has lost a member cannot save its state.
-    checkpoint = job.spec.checkpoints and job.stop.outcome != "cancelled" and not job.ending
+    may_save = job.stop.outcome != "cancelled" and not job.ending
+    checkpoint = job.spec.checkpoints and may_save
+    grace_s = pool.settings.checkpoint_grace_s if checkpoint else pool.settings.stop_grace_s
+    if may_save and job.spec.stop_grace_s:
+        grace_s = job.spec.stop_grace_s
     for member, place in job.live_members.items():
         if only_node in (None, place.node):
             pool.command(
@@ -76,7 +80,8 @@ def send_stop(pool: Pool, job: JobRecord, only_node: str | None = None) -> None:
                 reason=job.stop.reason,
                 cause=job.stop.cause,
                 checkpoint=checkpoint,
-                grace_s=pool.settings.checkpoint_grace_s if checkpoint else pool.settings.stop_grace_s,
+                signal=job.spec.stop_signal if may_save else None,
+                grace_s=grace_s,
             )
 
 

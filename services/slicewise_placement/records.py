@@ -138,6 +138,9 @@ class JobRecord:
     """Of a job that no GPU holds. Its need is then the largest there is."""
     thrashed: bool = False
     requested_s: float | None = None
+    held_by_operator: bool = False
+    max_priority: int | None = None
+    """The priority that an operator gave it."""
 
     key: Annotated[str, Field(exclude=True)] = ""
     workload_key: Annotated[str, Field(exclude=True)] = ""

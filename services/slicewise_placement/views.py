@@ -36,6 +36,8 @@ def job_view(job: JobRecord, order: Order = "default") -> Job:
         decisions=tuple(job.decisions),
         priority=job.spec.priority,
         held=job.spec.hold,
+        held_by_operator=job.held_by_operator,
+        max_priority=job.max_priority,
         array=job.spec.member_of.array if job.spec.member_of else None,
         standing=job.standing,
         rank=RANKS[order](job) if job.state == "queued" and job.waiting else (),

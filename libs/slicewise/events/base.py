@@ -32,6 +32,7 @@ Id = Annotated[str, StringConstraints(pattern=ID_PATTERN)]
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 
 Restart = Literal["never", "on-oom", "early"]
+StopSignal = Literal["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU"]
 Outcome = Literal["succeeded", "failed", "oom", "restarted", "cancelled", "timed-out", "lost", "unplaced"]
 """How an attempt ended. `unplaced` means that its process never existed, so it does not count."""
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from slicewise.events.base import AttemptRef, Event, Id, Name, Outcome, Overflow, Place, Watch
+from slicewise.events.base import AttemptRef, Event, Id, Name, Outcome, Overflow, Place, StopSignal, Watch
 from slicewise.gpu.geometry import Slice
 
 
@@ -66,7 +66,9 @@ class Stop(NodeCommand):
     reason: str
     grace_s: float
     checkpoint: bool = False
-    """Send SIGUSR1 in place of SIGTERM."""
+    """The job is to save its state: send SIGUSR1 if it handles that, else SIGTERM."""
+    signal: StopSignal | None = None
+    """The job's own choice, which overrides both."""
     cause: str = ""
     """As in a job's attempts."""
 

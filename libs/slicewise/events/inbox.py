@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from slicewise.events.base import AttemptRef, Event, Id, Name, Outcome, Place, Restart, Terms
+from slicewise.events.base import AttemptRef, Event, Id, Name, Outcome, Place, Restart, StopSignal, Terms
 from slicewise.gpu.geometry import GpuModel, Slice
 
 
@@ -52,7 +52,8 @@ class JobSpec:
     env: dict[str, str] = field(default_factory=dict, repr=False)
     workdir: str | None = None
     checkpoints: bool = False
-    restart: Restart = "early"
+    restart: Restart | None = None
+    """Placement fills in the default."""
     retries: int = 0
     host: Host | None = None
     job_class: str = ""
@@ -63,6 +64,8 @@ class JobSpec:
     oversubscribe: bool = False
     access: str = ""
     image: str | None = None
+    stop_signal: StopSignal | None = None
+    stop_grace_s: float | None = None
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -143,6 +146,8 @@ class ChangeAsked(_AboutRequest):
     type: Literal["change-asked"] = "change-asked"
     held: bool | None = None
     priority: int | None = None
+    as_tenant: bool = False
+    """Otherwise an operator asked."""
 
 
 class ExplainAsked(_AboutRequest):

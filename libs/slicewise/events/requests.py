@@ -7,7 +7,7 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_v
 
 from slicewise.errors import BadInput
 from slicewise.estimate.run import ModelRun
-from slicewise.events.base import DEFAULT, ID_PATTERN, Event, Id, Name, Restart
+from slicewise.events.base import DEFAULT, ID_PATTERN, Event, Id, Name, Restart, StopSignal
 from slicewise.units import (
     MIB,
     as_profile,
@@ -25,6 +25,7 @@ MAX_ARRAY_BYTES = 32 * MIB
 MAX_DEPENDENCIES = 1000
 MAX_LABELS = 32
 MAX_PRIORITY = 10**6
+MAX_STOP_GRACE_S = 3600
 _IMAGE_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._/:@-]{0,511}"
 
 
@@ -37,6 +38,10 @@ def _without_nul(text: str) -> str:
 Text = Annotated[str, AfterValidator(_without_nul)]
 Label = Annotated[str, Field(min_length=1, max_length=200)]
 Priority = Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Larger is more urgent.")]
+
+
+def _seconds(duration: str | float | None) -> float | None:
+    return parse_duration_s(duration) if isinstance(duration, str) else duration
 
 
 def member_id(array_id: str, index: int) -> str:
@@ -67,8 +72,12 @@ class Submit(_Request):
     env: dict[Text, Text] = Field(default_factory=dict, repr=False, description="Environment variables.")
     workdir: Text | None = Field(None, description="An absolute path on the node. Default: a new folder.")
     image: str | None = Field(None, description="Run it in a container of this image.")
-    checkpoints: bool = Field(False, description="The job saves its state on SIGUSR1, and resumes from it.")
-    restart: Restart = Field("early", description="When to run it again on a larger slice.")
+    checkpoints: bool = Field(False, description="The job saves its state when stopped, and resumes from it.")
+    stop_signal: StopSignal | None = Field(None, description="What the pool sends to stop it, as `SIGUSR1`.")
+    stop_grace: str | float | None = Field(None, description="The time from that signal to SIGKILL.")
+    restart: Restart | None = Field(
+        None, description="When the pool may run it again. Default: `on-oom`; with `checkpoints`, `early`."
+    )
     retries: int = Field(0, ge=0, le=100, description="Further attempts after other failures.")
     job_class: Name | None = Field(None, description="`compute`, `mixed` or `memory`. Default: learned.")
     locality_penalty: float | None = Field(None, ge=1, le=1000, description="Its slowdown across nodes.")
@@ -102,7 +111,11 @@ class Submit(_Request):
 
     @property
     def time_limit_s(self) -> float | None:
-        return parse_duration_s(self.time_limit) if isinstance(self.time_limit, str) else self.time_limit
+        return _seconds(self.time_limit)
+
+    @property
+    def stop_grace_s(self) -> float | None:
+        return _seconds(self.stop_grace)
 
     @field_validator("memory", "host_memory", mode="before")
     @classmethod
@@ -111,14 +124,19 @@ class Submit(_Request):
             parse_memory_mib(str(memory))
         return memory
 
-    @field_validator("time_limit", mode="before")
+    @field_validator("time_limit", "stop_grace", mode="before")
     @classmethod
-    def _check_time_limit(cls, limit: object) -> object:
-        if isinstance(limit, int | float) and not isinstance(limit, bool):
-            check_duration_s(limit)
-        elif limit is not None:
-            parse_duration_s(str(limit))
-        return limit
+    def _check_duration(cls, duration: object) -> object:
+        if isinstance(duration, int | float) and not isinstance(duration, bool):
+            check_duration_s(duration)
+        elif duration is not None:
+            parse_duration_s(str(duration))
+        return duration
+
+    @field_validator("stop_signal", mode="before")
+    @classmethod
+    def _full_signal_name(cls, name: object) -> object:
+        return "SIG" + name.strip().upper().removeprefix("SIG") if isinstance(name, str) else name
 
     @field_validator("command", mode="before")
     @classmethod
@@ -184,6 +202,8 @@ class Submit(_Request):
             )
         if self.oversubscribe and (self.gpus or 0) > 1:
             raise BadInput("oversubscribe is for a job on one GPU or slice; leave it out, or ask for one GPU")
+        if self.stop_grace_s:
+            self._check_stop_grace(self.stop_grace_s)
         if self.array:
             self._check_array(self.array)
         if self.after and self.id:
@@ -191,6 +211,12 @@ class Submit(_Request):
             if itself := own.intersection(self.after):
                 raise BadInput(f"after names {min(itself)}, so the job would wait for itself; remove that id")
         return self
+
+    def _check_stop_grace(self, grace_s: float) -> None:
+        if grace_s > MAX_STOP_GRACE_S:
+            raise BadInput(f"stop_grace is over the limit of {MAX_STOP_GRACE_S // 60} minutes; shorten it")
+        if self.time_limit_s and grace_s >= self.time_limit_s:
+            raise BadInput("stop_grace ends at the time limit, so it must be shorter than time_limit")
 
     def _check_array(self, size: int) -> None:
         if self.id and not re.fullmatch(ID_PATTERN, member_id(self.id, size - 1)):
@@ -217,19 +243,26 @@ class Cancel(_AboutJob):
     type: Literal["cancel"] = "cancel"
 
 
-class Hold(_AboutJob):
+class _Change(_AboutJob):
+    as_tenant: bool = Field(
+        False,
+        description="It cannot undo an operator's change. Set by a gateway, and on `requests.<tenant>`.",
+    )
+
+
+class Hold(_Change):
     """Keep a job or all of an array from starting. A running job that checkpoints is stopped."""
 
     type: Literal["hold"] = "hold"
 
 
-class Release(_AboutJob):
+class Release(_Change):
     """Let a held job or array start."""
 
     type: Literal["release"] = "release"
 
 
-class Reprioritise(_AboutJob):
+class Reprioritise(_Change):
     """Give a job or all of an array another priority."""
 
     type: Literal["reprioritise"] = "reprioritise"

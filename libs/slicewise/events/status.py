@@ -1,7 +1,7 @@
 """What clients read: jobs, nodes, workloads, and messages that could not be used."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 from pydantic import Field
 
@@ -96,6 +96,10 @@ class Job(Event):
     """The GPU memory that its request gave."""
     rank: tuple[float, ...] = ()
     """While it is in the queue. Among one tenant's jobs, the lower goes first."""
+    held_by_operator: bool = False
+    """Only an operator can release it."""
+    max_priority: int | None = None
+    """The priority that an operator gave it. Its tenant cannot ask for more."""
 
     @property
     def energy_j(self) -> float | None:
@@ -112,6 +116,24 @@ class Job(Event):
 
     def route(self) -> tuple[str, str | None]:
         return "jobs", self.key
+
+
+class _OperatorChanges(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def held_by_operator(self) -> bool: ...
+    @property
+    def max_priority(self) -> int | None: ...
+
+
+def why_not_allowed(job: _OperatorChanges, held: bool | None, priority: int | None) -> str:
+    """Why a tenant may not make this change to its job; empty if it may."""
+    if held is False and job.held_by_operator:
+        return f"an operator held job {job.id}; ask an operator to release it"
+    if priority is not None and job.max_priority is not None and priority > job.max_priority:
+        return f"an operator set the priority of job {job.id} to {job.max_priority}; ask one to raise it"
+    return ""
 
 
 @dataclass(slots=True, unsafe_hash=True)
