@@ -60,6 +60,8 @@ def translate(options, on_each_node=False, **flags):
         ("-d afterok:1:2,afterok:prep", {"after": ["1", "2", "prep"]}),
         ("-HQ --nice -D /data", {"hold": True, "priority": -100, "workdir": "/data"}),
         ("--nice=-5 --workdir=/data", {"priority": 5, "workdir": "/data"}),
+        ("-G1", {"restart": None}),
+        ("--requeue", {"restart": "early"}),
         ("--no-requeue", {"restart": "never"}),
         ("--no-requeue\n--requeue", {"restart": "early", "retries": 0}),
     ],

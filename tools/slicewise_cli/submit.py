@@ -77,7 +77,9 @@ def submit(
     time_limit: Annotated[
         str | None, typer.Option(metavar="TIME", help="Per attempt, such as 2h30m.")
     ] = None,
-    restart: Annotated[str, typer.Option(help="When to rerun it larger: early, on-oom or never.")] = "early",
+    restart: Annotated[
+        str | None, typer.Option(help="When it may be run again: never, on-oom or early. Default: on-oom.")
+    ] = None,
     retries: Annotated[int, typer.Option(help="Further attempts after other failures.")] = 0,
     checkpoints: Annotated[
         bool, typer.Option("--checkpoints", help="It saves its state on SIGUSR1.")
@@ -105,8 +107,8 @@ def submit(
 ) -> None:
     """Run a command on a GPU, in this folder and with this environment.
 
-    A job that outgrows its slice, or that borrows GPUs which another tenant takes back, is run again from its
-    start, and so may overwrite its own files. `--restart never` forbids that.
+    A job that dies for lack of GPU memory is run again from its start, on a larger slice; `--restart never`
+    forbids that. Only `--restart early` or `--checkpoints` lets the pool stop a healthy job.
 
     Flags override what a job file or an sbatch script says.
     """

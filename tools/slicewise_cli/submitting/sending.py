@@ -50,8 +50,8 @@ def send(drafts: list[Draft], clients: Clients, *, wait: bool, follow: bool, as_
             print(sent[-1].name, file=sys.stderr if follow else sys.stdout, flush=True)
     if not all(job.finished for job in _jobs(sent)):
         _tell_state(_jobs(sent))
-        if not as_json and any(draft.fields.get("restart") != "never" for draft in drafts):
-            tell("If it outgrows its place it is run again on a larger one; --restart never forbids that.")
+        if not as_json and any(not {"restart", "checkpoints"} & draft.fields.keys() for draft in drafts):
+            tell("If it dies for lack of GPU memory it is run again with more; --restart never forbids that.")
     for each in sent:
         if follow:
             print_output(each.client, each.jobs[0], each.client.logs(each.jobs[0], follow=True))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from slicewise.errors import BadInput
-from slicewise.events.base import DEFAULT, digest
+from slicewise.events.base import DEFAULT, Restart, digest
 from slicewise.events.requests import MAX_ARRAY_JOBS, MAX_PRIORITY
 from slicewise.events.status import Node
 from slicewise.submission import absolute
@@ -113,9 +113,16 @@ def _plain_fields(found: Directives) -> dict[str, Any]:
         "workdir": found.values.get("chdir"),
         "export": found.values.get("export"),
         "hold": "hold" in found,
-        "restart": "never" if found.lines.get("no-requeue", 0) > found.lines.get("requeue", 0) else None,
+        "restart": _restart(found),
     }
     return {name: value for name, value in fields.items() if value}
+
+
+def _restart(found: Directives) -> Restart | None:
+    """--requeue is Slurm's own consent to be stopped and run again."""
+    if found.lines.get("no-requeue", 0) > found.lines.get("requeue", 0):
+        return "never"
+    return "early" if "requeue" in found else None
 
 
 def _indices(found: Directives, flags: dict[str, Any]) -> list[int]:
