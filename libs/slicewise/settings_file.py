@@ -16,7 +16,7 @@ VARIABLE = "SLICEWISE_CONFIG"
 SYSTEM_FILE = Path("/etc/slicewise/slicewise.toml")
 MAX_SETTINGS_BYTES = 256 * 2**10
 
-_CONNECTION = ("bus", "token", "token_file")
+_CONNECTION = ("bus", "token", "token_file", "allow_plain_http")
 _RIVALS = (
     {"SLICEWISE_TOKEN", "SLICEWISE_TOKEN_FILE"},
     {"SLICEWISE_KAFKA_PASSWORD", "SLICEWISE_KAFKA_PASSWORD_FILE"},

@@ -118,10 +118,3 @@ def test_dev_takes_a_free_port_only_in_place_of_the_default(monkeypatch):
 def test_a_wrong_option_is_named_before_anything_runs(options, cause):
     with pytest.raises(BadInput, match=cause), gateway_setup.bound(OPTIONS | options):
         pass
-
-
-def test_an_address_beyond_loopback_without_tls_gets_a_warning(monkeypatch, capfd):
-    for is_loopback in (True, False):
-        monkeypatch.setattr(gateway_setup, "is_loopback", lambda _, answer=is_loopback: answer)
-        with gateway_setup.bound(OPTIONS | {"listen": "0"}):
-            assert ("in the clear" in capfd.readouterr().err) != is_loopback

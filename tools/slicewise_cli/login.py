@@ -1,6 +1,7 @@
 """`slicewise login` and `logout`"""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +25,9 @@ def login(
         str | None,
         typer.Option(metavar="USER", help="Trust this ordinary user to run a gateway on this machine."),
     ] = None,
+    allow_plain_http: Annotated[
+        bool, typer.Option("--allow-plain-http", help="Send the token to this gateway without TLS.")
+    ] = False,
 ) -> None:
     """Use a gateway from now on. It asks for your token, or reads it from standard input.
 
@@ -37,7 +41,10 @@ def login(
     before = stored.gateways.get(url, logins.Login())
     server_uid = _uid(run_by) if run_by else before.server_uid
     authority = str(ca_file.absolute()) if ca_file else before.ca_file
-    new = logins.Login(None if logins.socket_path(url) else _read_token(url), authority, server_uid)
+    new = logins.Login(None, authority, server_uid, allow_plain_http or before.allow_plain_http)
+    logins.check_encrypted(url, new)
+    if not logins.socket_path(url):
+        new = replace(new, token=_read_token(url))
     me = _ask_who(url, new)
     logins.store(logins.Logins(current=url, gateways=stored.gateways | {url: new}))
     tell(f"Logged in to {url} as tenant {me['tenant']}{', an operator' if me['operator'] else ''}.")

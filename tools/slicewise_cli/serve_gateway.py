@@ -14,6 +14,12 @@ TlsCert = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this certificate, in PEM.")
 ]
 TlsKey = Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key.")]
+AllowPlainHttp = Annotated[
+    bool,
+    typer.Option(
+        "--allow-plain-http", help="Listen beyond loopback without TLS, as behind a proxy that has it."
+    ),
+]
 AllowedHosts = Annotated[
     list[str] | None,
     typer.Option(
@@ -34,6 +40,7 @@ def gateway(
     listen: Listen = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
+    allow_plain_http: AllowPlainHttp = False,
     allowed_hosts: AllowedHosts = None,
     local_users: LocalUsers = False,
     socket_path: Socket = None,

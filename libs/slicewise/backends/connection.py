@@ -1,14 +1,12 @@
 """HTTP to a gateway: credentials, patience, and its errors as ours."""
 
 import asyncio
-import logging
 import os
 import ssl
 import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx
 import orjson
@@ -16,8 +14,8 @@ import orjson
 from slicewise.backends import waiting
 from slicewise.backends.sse import EventReader, SentEvent
 from slicewise.errors import BadInput, SlicewiseError, Unavailable
-from slicewise.identity.logins import LOCAL_SOCKET, Login, socket_path
-from slicewise.identity.peers import is_loopback, server_uids
+from slicewise.identity.logins import LOCAL_SOCKET, Login, check_encrypted, is_remote, socket_path
+from slicewise.identity.peers import server_uids
 from slicewise.job_names import NotFound
 
 MAX_OUTAGE_S = 600
@@ -42,6 +40,7 @@ class _Throttled(_Passing):
 
 class Connection:
     def __init__(self, url: str, login: Login) -> None:
+        check_encrypted(url, login)
         self.url = url
         self._login = login
         self._client: httpx.AsyncClient | None = None
@@ -202,11 +201,6 @@ def _sendable(value: object) -> Any:
 
 def _open(url: str, login: Login) -> httpx.AsyncClient:
     path, is_secure = socket_path(url), url.startswith("https:")
-    is_remote = not path and not is_loopback(urlsplit(url).hostname or "")
-    if is_remote and not is_secure:
-        logging.getLogger("slicewise").warning(
-            "slicewise: %s has no TLS, so your token and environment cross the network in the clear", url
-        )
     # Streams stay open, and must not make other calls wait for a connection.
     options: dict[str, Any] = {
         "verify": _trust(login, is_secure),
@@ -217,7 +211,7 @@ def _open(url: str, login: Login) -> httpx.AsyncClient:
         headers={"Authorization": f"Bearer {login.token}"} if login.token else {},
         timeout=_TIMEOUT,
         # The environment's proxy is used only where it cannot read what passes.
-        transport=None if is_remote and is_secure else httpx.AsyncHTTPTransport(uds=path, **options),
+        transport=None if is_remote(url) and is_secure else httpx.AsyncHTTPTransport(uds=path, **options),
         **options,
     )
 

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from slicewise.errors import BadInput
+from slicewise.identity.peers import is_loopback
 from slicewise.private_files import write_privately
 from slicewise.settings_file import environment
 from slicewise.textfile import decode
@@ -30,6 +31,7 @@ class Login:
     """What vouches for the gateway's certificate, in place of the system's authorities."""
     server_uid: int | None = None
     """A local user who is trusted to run this gateway."""
+    allow_plain_http: bool = False
 
 
 class _Versioned(BaseModel):
@@ -69,6 +71,25 @@ def login_for(url: str) -> Login:
     """A stored token goes only to the gateway that it was stored for. One in the environment comes first."""
     stored = load().gateways.get(url, Login())
     return replace(stored, token=_given_token() or stored.token)
+
+
+def is_remote(url: str) -> bool:
+    return not socket_path(url) and not is_loopback(urlsplit(url).hostname or "")
+
+
+def check_encrypted(url: str, login: Login) -> None:
+    for_any = environment().get("SLICEWISE_ALLOW_PLAIN_HTTP", "").strip().lower() in (
+        "true",
+        "yes",
+        "on",
+        "1",
+    )
+    if is_remote(url) and not (url.startswith("https:") or login.allow_plain_http or for_any):
+        raise BadInput(
+            f"{url} has no TLS, so your token would cross the network in clear, and nothing was sent; use "
+            f"https, or if you trust the network, run `slicewise login {url} --allow-plain-http` "
+            "or set SLICEWISE_ALLOW_PLAIN_HTTP=1"
+        )
 
 
 def plain_url(text: str) -> str:

@@ -51,6 +51,7 @@ _CONNECTION = (
     Setting("", "tenant", "The tenant of jobs.", parameter="tenant"),
     Setting("", "token", "For a gateway.", is_secret=True),
     Setting("", "token_file", "A file that holds the token instead.", "path"),
+    Setting("", "allow_plain_http", "Let clients use http:// beyond this machine.", "switch", False),
 )
 
 

@@ -68,6 +68,11 @@ def bound(options: dict[str, Any], *, for_owner: bool = False) -> Iterator[Gatew
     path = options["socket_path"] or (LOCAL_SOCKET if options["local_users"] else None)
     if not (address or path or for_owner):
         raise BadInput("with --listen off the gateway would serve nobody; add --local-users")
+    if address and not (is_loopback(address[0]) or tls or options.get("allow_plain_http")):
+        raise BadInput(
+            f"on {address[0]} without TLS, tokens would cross the network in clear; give --tls-cert and "
+            "--tls-key, or --allow-plain-http if only a proxy with TLS or this machine can reach the port"
+        )
     with ExitStack() as stack:
         sockets, url = [], None
         if address:
@@ -76,7 +81,7 @@ def bound(options: dict[str, Any], *, for_owner: bool = False) -> Iterator[Gatew
             )
             sockets.append(listener)
             url = _url(address[0], listener.getsockname()[1], tls)
-            hosts |= {address[0].lower(), *_exposed_names(listener, tls)}
+            hosts |= {address[0].lower(), *_exposed_names(listener)}
         if path:
             sockets.append(stack.enter_context(listeners.unix(path := Path(path).absolute())))
             tell(
@@ -111,15 +116,8 @@ def _host_name(text: str) -> str:
     return found[1]
 
 
-def _exposed_names(listener: socket.socket, tls: Tls | None) -> list[str]:
-    if is_loopback(listener.getsockname()[0]):
-        return []
-    if not tls:
-        tell(
-            "Warning: tokens and jobs' environments will cross the network in the clear; "
-            "give --tls-cert and --tls-key, unless a proxy in front has TLS."
-        )
-    return [socket.gethostname().lower()]
+def _exposed_names(listener: socket.socket) -> list[str]:
+    return [] if is_loopback(listener.getsockname()[0]) else [socket.gethostname().lower()]
 
 
 def _url(host: str, port: int, tls: Tls | None) -> str:
