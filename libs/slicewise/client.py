@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Callable, Sequence
+import re
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
 from typing import Self, TypeVar, Unpack
 from weakref import WeakSet
@@ -12,16 +13,18 @@ from slicewise.backends.changes import Changes, cluster_changes
 from slicewise.backends.choice import backend_for
 from slicewise.backends.interface import Scope
 from slicewise.errors import BadInput
+from slicewise.events.base import DEFAULT, ID_PATTERN
 from slicewise.events.codec import validate
 from slicewise.events.inbox import Slowdown
 from slicewise.events.requests import Cancel, Control, Explain, Hold, Release, Reprioritise
 from slicewise.events.status import Job, Node, Rejected, Tenant, Workload
 from slicewise.events.telemetry import LogChunk
-from slicewise.job_names import Named, one_job
+from slicewise.job_names import Named, check_meant, not_found, one_job
 from slicewise.operations import TermChanges
 from slicewise.submission import JobOptions, build_request
 
 T = TypeVar("T")
+Jobs = Iterable[Job | str] | Job | str
 
 
 class AsyncClient:
@@ -29,8 +32,9 @@ class AsyncClient:
 
     By default it is `SLICEWISE_BUS`, else the gateway that the user has logged in to, else the user's folder.
     Jobs go to `pool` and `tenant`, or to `default`; through a gateway the tenant is by default the token's.
-    Where these are given, lists show only theirs. A job is named by its id, by a unique start of its id, or
-    by a `Job`. Methods that give a list of jobs also take an array's id.
+    Where these are given, lists show only theirs. A job is named by its id or by a `Job`, and methods that
+    give a list of jobs also take an array's id. Those that only read also take the first 8 or more characters
+    of a generated id. To change another tenant's job by an id that someone chose, give `tenant`.
     """
 
     def __init__(
@@ -66,11 +70,11 @@ class AsyncClient:
         return await self._submit(command, size, options)
 
     async def job(self, job: Job | str) -> Job:
-        return one_job(await self._backend.find(job))
+        return one_job(await self._find(job))
 
-    async def find(self, job: Job | str) -> list[Job]:
-        """The one job, or an array's in order."""
-        return (await self._backend.find(job)).jobs
+    async def find(self, job: Job | str, *, whole_id: bool = False) -> list[Job]:
+        """The one job, or an array's in order. With `whole_id`, only what `cancel` would take."""
+        return (await self._find(job, whole_id=whole_id)).jobs
 
     async def jobs(self) -> list[Job]:
         """Oldest first, finished ones too."""
@@ -98,37 +102,40 @@ class AsyncClient:
         async with asyncio.timeout(timeout_s), aclosing(self.watch(job)) as states:
             return [state async for state in states][-1]
 
-    async def wait_all(self, jobs: Sequence[Job] | str, timeout_s: float | None = None) -> list[Job]:
-        """As `wait`, for a list of jobs or an array's id."""
+    async def wait_all(self, jobs: Jobs, timeout_s: float | None = None) -> list[Job]:
+        """As `wait`, for several jobs or arrays."""
         async with asyncio.timeout(timeout_s):
             return await self.wait_until(jobs, lambda _: False)
 
     async def wait_until(
-        self, jobs: Sequence[Job] | str, is_done: Callable[[Job], bool], patience_s: float | None = None
+        self, jobs: Jobs, is_done: Callable[[Job], bool], patience_s: float | None = None
     ) -> list[Job]:
         """The jobs once each is over or `is_done`, or else as they are after `patience_s`."""
-        jobs = await self.find(jobs) if isinstance(jobs, str) else jobs
-        return (
-            await waiting.settled(self._backend.follow_jobs(jobs), jobs, is_done, patience_s) if jobs else []
-        )
+        found: list[Job] = []
+        for job in jobs if isinstance(jobs, Iterable) and not isinstance(jobs, Job | str) else [jobs]:
+            found += [job] if isinstance(job, Job) else await self.find(job)
+        if not found:
+            return []
+        return await waiting.settled(self._backend.follow_jobs(found), found, is_done, patience_s)
 
     async def cancel(self, job: Job | str) -> Job:
         """Gives the job as it is once the pool has the cancel. A running one takes a moment more to end."""
-        return (await self.cancel_all(await self.job(job) if isinstance(job, str) else job))[0]
+        found = one_job(await self._find(job, whole_id=True))
+        return (await self._ask(Cancel, Named(found.id, [found])))[0]
 
     async def cancel_all(self, job: Job | str) -> list[Job]:
         """As `cancel`, for a job or an array."""
-        return await self._ask(Cancel, await self._backend.find(job))
+        return await self._ask(Cancel, await self._find(job, whole_id=True))
 
     async def hold(self, job: Job | str) -> list[Job]:
         """Keeps a job or an array from starting. A running job is stopped only if it checkpoints."""
-        return await self._ask(Hold, await self._backend.find(job))
+        return await self._ask(Hold, await self._find(job, whole_id=True))
 
     async def release(self, job: Job | str) -> list[Job]:
-        return await self._ask(Release, await self._backend.find(job))
+        return await self._ask(Release, await self._find(job, whole_id=True))
 
     async def reprioritise(self, job: Job | str, priority: int) -> list[Job]:
-        return await self._ask(Reprioritise, await self._backend.find(job), priority=priority)
+        return await self._ask(Reprioritise, await self._find(job, whole_id=True), priority=priority)
 
     async def explain(self, job: Job | str) -> Job:
         """If it waits, with a fresh `standing`; or with the stored one, should the pool not answer."""
@@ -184,6 +191,21 @@ class AsyncClient:
     def _closed_with_us(self, stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
         self._streams.add(stream)
         return stream
+
+    async def _find(self, job: Job | str, *, whole_id: bool = False) -> Named:
+        if isinstance(job, Job):
+            return await self._backend.find(job)
+        if not isinstance(job, str):
+            raise BadInput(f"a job is named by a Job or by its id as a string, not by {type(job).__name__}")
+        if not re.fullmatch(ID_PATTERN, job):
+            raise not_found(job)
+        named = await self._backend.find(job)
+        if whole_id:
+            check_meant(job, named, self._scope.tenant or await self._own_tenant())
+        return named
+
+    async def _own_tenant(self) -> str:
+        return await self._backend.accounts.own_name() or DEFAULT
 
     async def _submit(self, command: Sequence[str], size: int | None, options: JobOptions) -> list[Job]:
         request = build_request(command, *self._scope.home, options, size)

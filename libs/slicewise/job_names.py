@@ -1,11 +1,16 @@
-"""Finds the job or array that a user means by an id, or by the start of one."""
+"""Finds the job or array that a user means by an id."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from slicewise.errors import BadInput
 from slicewise.events.base import job_key
 from slicewise.events.status import Job
+
+_GENERATED = re.compile(r"([0-9a-f]{16}|[0-9]{12})(\.[0-9]+)?")
+"""For a request, and for an sbatch script. Nobody hits one of these by chance."""
+_ABBREVIATION = re.compile(r"[0-9a-f]{8,15}")
 
 
 class NotFound(BadInput):
@@ -77,10 +82,29 @@ def exactly(name: str, found: Iterable[Named]) -> list[Named]:
     return [named for named in found if named.id == name]
 
 
+def abbreviated(name: str, found: Iterable[Named]) -> list[Named]:
+    """Only a generated id may be cut short: the start of a chosen one may be another job's whole id."""
+    return [named for named in found if _ABBREVIATION.fullmatch(name) and _GENERATED.fullmatch(named.id)]
+
+
 def only(name: str, found: list[Named]) -> Named:
     if len(found) > 1:
         names = ", ".join(named.key for named in found[:5])
-        raise BadInput(f"{name!r} could be any of {names}; give more of the id, or the pool and tenant")
-    if not found:
-        raise NotFound(f"there is no job {name[:130]!r}; `slicewise status` lists them")
+        raise BadInput(f"{name!r} could be any of {names}; give the whole id, the pool and the tenant")
     return found[0]
+
+
+def not_found(name: str, near: Iterable[Named] = ()) -> NotFound:
+    ids = list(dict.fromkeys(named.id for named in near))[:5]
+    fix = f"did you mean {' or '.join(ids)}?" if ids else "`slicewise status` lists them"
+    return NotFound(f"there is no job {name[:130]!r}; {fix}")
+
+
+def check_meant(name: str, named: Named, tenant: str) -> None:
+    """Before a change. Tenants choose the same ids, so such an id alone stands only for a job of `tenant`."""
+    if named.id != name:
+        raise not_found(name, [named])
+    if (owner := named.jobs[0].tenant) != tenant and not _GENERATED.fullmatch(name):
+        raise NotFound(
+            f"tenant {tenant} has no job {name!r}; for that of tenant {owner}, add --tenant {owner}"
+        )

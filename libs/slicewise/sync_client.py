@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Seque
 from typing import Any, Self, TypeVar, Unpack
 
 from slicewise.backends.changes import Changes
-from slicewise.client import AsyncClient
+from slicewise.client import AsyncClient, Jobs
 from slicewise.events.inbox import Slowdown
 from slicewise.events.status import Job, Node, Rejected, Tenant, Workload
 from slicewise.events.telemetry import LogChunk
@@ -50,8 +50,8 @@ class Client:
     def job(self, job: Job | str) -> Job:
         return self._run(self._client.job(job))
 
-    def find(self, job: Job | str) -> list[Job]:
-        return self._run(self._client.find(job))
+    def find(self, job: Job | str, *, whole_id: bool = False) -> list[Job]:
+        return self._run(self._client.find(job, whole_id=whole_id))
 
     def jobs(self) -> list[Job]:
         return self._run(self._client.jobs())
@@ -62,11 +62,11 @@ class Client:
     def wait(self, job: Job | str, timeout_s: float | None = None) -> Job:
         return self._run(self._client.wait(job, timeout_s))
 
-    def wait_all(self, jobs: Sequence[Job] | str, timeout_s: float | None = None) -> list[Job]:
+    def wait_all(self, jobs: Jobs, timeout_s: float | None = None) -> list[Job]:
         return self._run(self._client.wait_all(jobs, timeout_s))
 
     def wait_until(
-        self, jobs: Sequence[Job] | str, is_done: Callable[[Job], bool], patience_s: float | None = None
+        self, jobs: Jobs, is_done: Callable[[Job], bool], patience_s: float | None = None
     ) -> list[Job]:
         return self._run(self._client.wait_until(jobs, is_done, patience_s))
 

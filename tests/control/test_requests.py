@@ -13,7 +13,18 @@ from tests.control.views import array, job
 def test_submit_sends_every_flag(bus):
     bus.publish(job("prepare-1"), *array("sweep", "queued", "running"))
     shown = bus.cli(
-        *("submit", "--id", "new", "--array", 3, "--after", "prep,sw", "--after", "sweep.1", "--hold"),
+        *(
+            "submit",
+            "--id",
+            "new",
+            "--array",
+            3,
+            "--after",
+            "prepare-1,sweep",
+            "--after",
+            "sweep.1",
+            "--hold",
+        ),
         *("--cpus", 2, "--host-memory", "1GiB", "--label", "rack=7,8", "--class", "mixed"),
         *("--locality-penalty", 1.5, "--oversubscribe", "--", "true"),
     )
@@ -29,9 +40,9 @@ def test_submit_sends_every_flag(bus):
     [
         (["--after", "absent"], "there is no job 'absent'"),
         (["--after", "adas"], "jobs in default/default, but there is no job 'adas'"),
-        (["--after", "s"], "could be any of default/default/solo, default/default/sweep"),
+        (["--after", "s"], "did you mean solo or sweep?"),
         (["--after", ""], "empty id"),
-        (["--after", "sol", "--id", "solo"], "wait for itself"),
+        (["--after", "solo", "--id", "solo"], "wait for itself"),
         (["--label", "rack"], "not NAME=VALUE"),
         (["--array", "2", "-f"], "use --wait with --array"),
         (["--array", "0"], "array: it should be greater than or equal to 1"),
@@ -57,7 +68,7 @@ def test_a_pipeline_can_be_submitted_and_changed_while_the_services_are_down(bus
     ]
 
 
-@pytest.mark.parametrize(("name", "meant"), [("sweep", "sweep"), ("sw", "sweep"), ("sweep.1", "sweep.1")])
+@pytest.mark.parametrize(("name", "meant"), [("sweep", "sweep"), ("sweep.1", "sweep.1")])
 def test_a_change_names_the_array_or_the_job_that_was_meant(bus, name, meant):
     bus.publish(*array("sweep", *["queued"] * 12))
     bus.cli("reprioritise", name, "--priority", -3)
@@ -70,7 +81,7 @@ def test_a_change_to_a_doubtful_or_finished_job_changes_none(bus):
     # Its job 1 has expired, which must not make `sweep.1` stand for the array.
     members = array("sweep", *["queued"] * 12)
     bus.publish(job("done", "succeeded"), members[0], *members[2:])
-    assert "could be any of" in bus.refusal("cancel", "sweep.1")
+    assert "did you mean sweep.10 or sweep.11?" in bus.refusal("cancel", "sweep.1")
     assert "there is no job 'typo'" in bus.refusal("hold", "sweep", "typo")
     assert "done is over" in bus.refusal("release", "done")
     assert "less than or equal to 1000000" in bus.refusal("reprioritise", "sweep", "--priority", 10**7)

@@ -98,7 +98,7 @@ def test_a_held_job_that_checkpoints_stops_and_resumes(cluster, tmp_path):
 def test_a_job_waits_for_all_of_an_array(cluster, tmp_path):
     write = f"echo $SLICEWISE_ARRAY_INDEX/$SLICEWISE_ARRAY_SIZE > {tmp_path}/$SLICEWISE_JOB_ID"
     sweep = cluster.client.submit_array(["sh", "-c", write], 3, hold=True)[0].array
-    total = cluster.client.submit(["sh", "-c", f"cat {tmp_path}/{sweep}.*"], after=[sweep[:8]])
+    total = cluster.client.submit(["sh", "-c", f"cat {tmp_path}/{sweep}.*"], after=[sweep])
     cluster.client.wait_all(cluster.client.release(f"{sweep}.1"), 60)
     assert cluster.client.job(total).attempts == 0
     cluster.client.release(sweep)

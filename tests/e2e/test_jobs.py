@@ -117,7 +117,7 @@ def test_cancel_ends_every_descendant(cluster, tmp_path):
     )
     pid = int(eventually(lambda: cluster.output(job)))
     assert f"[1g.5gb {job.id}]" in cluster.cli("nodes").stdout
-    [cancelled] = cluster.json("cancel", job.id[:8])
+    [cancelled] = cluster.json("cancel", job.id)
     assert cancelled["state"] == "cancelled"
     assert not psutil.pid_exists(pid)
 

@@ -76,7 +76,7 @@ def _change(
     from slicewise_cli.output import tell
 
     # All are looked up first, so that a mistyped id changes none.
-    found = [job for name in names for job in client.find(name)]
+    found = [job for name in names for job in client.find(name, whole_id=True)]
     if all(job.finished for job in found):
         which = f"{names[0]} is over" if len(names) == 1 else "they are all over"
         raise BadInput(f"{which}; only a job that waits or runs can be changed")

@@ -7,9 +7,7 @@ import typer
 from slicewise.errors import BadInput
 from slicewise_cli.options import BusOption, JobArgument, JsonOption, PoolOption, TenantOption
 
-JobsArgument = Annotated[
-    list[str], typer.Argument(metavar="JOB...", help="Jobs' or arrays' ids, or the starts of them.")
-]
+JobsArgument = Annotated[list[str], typer.Argument(metavar="JOB...", help="The whole ids of jobs or arrays.")]
 _CANCEL_PATIENCE_S = 15
 
 
@@ -110,7 +108,7 @@ def cancel(
     with Client(bus, pool=pool, tenant=tenant) as client:
         # All are looked up first, so that a mistyped id cancels none.
         for name in jobs:
-            client.find(name)
+            client.find(name, whole_id=True)
         found = [job for name in jobs for job in client.cancel_all(name)]
         found = client.wait_until(found, lambda job: not job.history, _CANCEL_PATIENCE_S)
     print_jobs(found, as_json, fold_arrays=True)

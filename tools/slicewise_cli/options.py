@@ -19,7 +19,7 @@ BusOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 PoolOption = Annotated[str | None, typer.Option("--pool", envvar="SLICEWISE_POOL", help="The pool.")]
 TenantOption = Annotated[str | None, typer.Option("--tenant", envvar="SLICEWISE_TENANT", help="The tenant.")]
-JobArgument = Annotated[str, typer.Argument(help="A job's id, or the start of it.")]
+JobArgument = Annotated[str, typer.Argument(help="A job's id. Of a generated one, 8 characters do.")]
 PolicyOption = Annotated[
     str, typer.Option("--policy", help="Where jobs go: default, mfi, pal, ... (docs/placement.md).")
 ]

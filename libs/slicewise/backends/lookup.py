@@ -9,7 +9,17 @@ from slicewise.errors import BadInput
 from slicewise.events.codec import check_request, parse_request
 from slicewise.events.requests import Submit
 from slicewise.events.status import Job
-from slicewise.job_names import IdStarts, Named, WholeId, candidates, exactly, only
+from slicewise.job_names import (
+    IdStarts,
+    Named,
+    WholeId,
+    abbreviated,
+    candidates,
+    check_meant,
+    exactly,
+    not_found,
+    only,
+)
 from slicewise.submission import unanswered
 
 
@@ -24,30 +34,37 @@ class Lookup:
 
     async def named(self, name: str, *, whole_id: bool = False) -> Named:
         if not name:
-            return only(name, [])
+            raise not_found(name)
         if found := await self.own(name):
             return Named(name, found)
-        similar = await self._views.jobs.rows(WholeId(name) if whole_id else IdStarts((name,)))
-        return await self._choose(name, similar, self._scope, whole_id)
+        named = await self._choose(name, await self._views.jobs.rows(WholeId(name)), self._scope)
+        if whole_id and named.id != name:
+            raise not_found(name, [named])
+        return named
 
-    async def dependencies(self, names: list[str]) -> list[str]:
-        """Their whole ids. They must be the new job's tenant's, in its pool."""
+    async def check_dependencies(self, names: list[str]) -> None:
+        """They must be the new job's tenant's, in its pool."""
         if len(names) == 1 and await self.own(names[0]):
-            return names
+            return
         home = Scope(*self._scope.home)
         similar = await self._views.jobs.rows(IdStarts(tuple(names)))
         try:
-            return [(await self._choose(name, similar, home, False)).id for name in names]
+            for name in names:
+                check_meant(name, await self._choose(name, similar, home), home.home[1])
         except BadInput as error:
             raise BadInput(f"after takes the ids of jobs in {'/'.join(home.home)}, but {error}") from None
 
-    async def _choose(self, name: str, jobs: list[Job], wanted: Container[str], whole_id: bool) -> Named:
+    async def _choose(self, name: str, jobs: list[Job], wanted: Container[str]) -> Named:
         def among(found: Iterable[Job]) -> list[Named]:
             return candidates(name, (job for job in found if job.id.startswith(name) and job.key in wanted))
 
-        similar = among(jobs)
-        found = exactly(name, similar) or exactly(name, among(await self._unanswered(name)))
-        return only(name, found if found or whole_id else similar)
+        if not (found := exactly(name, among(jobs)) or exactly(name, among(await self._unanswered(name)))):
+            near = among(await self._views.jobs.rows(IdStarts((name,))))
+            if not (found := abbreviated(name, near)):
+                raise not_found(name, near)
+        # An array has no key of its own, so `own` has not found it.
+        own = [named for named in found if named.key == self._scope.key_of(named.id)]
+        return only(name, own if own and found[0].id == name else found)
 
     async def _unanswered(self, job_id: str) -> list[Job]:
         """The jobs of the requests that may have made this id: its own, or its array's."""

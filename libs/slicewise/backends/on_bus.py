@@ -16,7 +16,7 @@ from slicewise.bus.kafka_security import Denied
 from slicewise.bus.protocol import Message, publish
 from slicewise.errors import BadInput, Unavailable
 from slicewise.events.base import Terms
-from slicewise.events.codec import Decoder, parse_request, request_digest, validate
+from slicewise.events.codec import Decoder, parse_request, request_digest
 from slicewise.events.inbox import Slowdown
 from slicewise.events.requests import Cancel, Control, Explain, Hold, Reprioritise, Submit, member_id
 from slicewise.events.status import Job, Node, Rejected, Tenant, Workload
@@ -42,13 +42,12 @@ class BusBackend:
         """The request has an id, and the pool and tenant of the scope."""
         bus = await self._link.bus_with_pool(request.pool)
         if request.after:
-            after = await self.lookup.dependencies(request.after)
-            request = validate(Submit, parse_request(request_json(request)) | {"after": after})
+            await self.lookup.check_dependencies(request.after)
         if request.array:
             # Afterwards would be too late: a longer array's last jobs meet no conflict, and would run.
             for job_id in (str(request.id), member_id(str(request.id), 0)):
                 _check_same_request(request, await self.lookup.own(job_id))
-        # A gateway has added the tenant and the id, and `after` may have grown.
+        # A gateway has added the tenant and the id.
         parse_request(value := request_json(request))
         jobs = unanswered(request)
         async with self._views.jobs.follow({job.key for job in jobs}, only_news=True) as feed:

@@ -96,9 +96,8 @@ def _check_names(drafts: list[Draft], client: Client) -> None:
         others = [name for name in request.after or () if not {name, name.rpartition(".")[0]} & own]
         with blaming(f"{draft.origin}: after"):
             for name in others:
-                client.find(name)
-        # The client lengthens the ids in `after`, so only it can compare such a request.
-        if not others and _conflicts(request, existing.get(str(request.id))):
+                client.find(name, whole_id=True)
+        if _conflicts(request, existing.get(str(request.id))):
             raise BadInput(
                 f"{draft.origin}: the id {request.id} belongs to a job with a different request; "
                 "choose another, or give `name` instead of `id`"
