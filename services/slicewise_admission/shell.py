@@ -5,15 +5,13 @@ import time
 from functools import partial
 
 from slicewise.bus import lag, topics, vitals
-from slicewise.bus.protocol import Bus, Message, Record
+from slicewise.bus.protocol import Bus, Message, Record, latest
 from slicewise.bus.runner import announce, cause_of, first_of, keep_trimming, log, note_rejection, stand_by
-from slicewise.bus.table import open_table
-from slicewise.events.accounts import Account
 from slicewise.events.base import Event, job_key
-from slicewise.events.codec import Decoder
 from slicewise.events.inbox import Admitted, CancelAsked, Refused
 from slicewise.events.redact import rejection
 from slicewise.events.status import Rejected
+from slicewise.identity.stored_accounts import read_account
 from slicewise_admission.core import AdmissionCore, Incoming
 
 _GROUP = "admission"
@@ -41,17 +39,18 @@ async def _admit(bus: Bus, done: dict[tuple[str, int], int]) -> None:
     while not (pools := topics.pools_in(await bus.topics())):
         await asyncio.sleep(0.2)
     async with (
-        open_table(bus, topics.ACCOUNTS.name, Decoder[Account](Account)) as accounts,
+        bus.reader(topics.ACCOUNTS.name) as account_reader,
         bus.group(_GROUP, topics.REQUESTS.name) as requests,
     ):
+        accounts = await latest(account_reader)
         announce("ready")
         uncommitted: dict[tuple[str, int], int] = {}
         commit_at_s = 0.0
         while True:
             if records := await requests.read(_COMMIT_EVERY_S if uncommitted else 1):
                 if any(record.topic != topics.REQUESTS.name for record in records):
-                    await accounts.catch_up()
-                pools = await _pass_on(bus, pools, accounts.rows, records)
+                    await latest(account_reader, accounts)
+                pools = await _pass_on(bus, pools, accounts, records)
                 uncommitted |= {(record.topic, record.partition): record.offset + 1 for record in records}
             if uncommitted and time.monotonic() >= commit_at_s:
                 await requests.commit()
@@ -59,9 +58,7 @@ async def _admit(bus: Bus, done: dict[tuple[str, int], int]) -> None:
                 uncommitted, commit_at_s = {}, time.monotonic() + _COMMIT_EVERY_S
 
 
-async def _pass_on(
-    bus: Bus, pools: set[str], accounts: dict[str, Account], records: list[Record]
-) -> set[str]:
+async def _pass_on(bus: Bus, pools: set[str], accounts: dict[str, bytes], records: list[Record]) -> set[str]:
     """Gives the pools, which it looks up again if a request names another."""
     messages: list[Message] = []
     looked_again = False
@@ -79,12 +76,11 @@ async def _pass_on(
     return pools
 
 
-def _handle(core: AdmissionCore, accounts: dict[str, Account], record: Record) -> list[Event]:
+def _handle(core: AdmissionCore, accounts: dict[str, bytes], record: Record) -> list[Event]:
     tenant = record.topic.partition(".")[2] or None
     try:
-        return core.handle(
-            Incoming(record.value, record.origin, record.time_s, tenant, accounts.get(tenant or ""))
-        )
+        account = read_account(tenant, accounts[tenant]) if tenant and tenant in accounts else None
+        return core.handle(Incoming(record.value, record.origin, record.time_s, tenant, account))
     except Exception as error:
         log.error("fault", origin=record.origin, exc_info=error)
         return [rejection(record.value, record.origin, record.time_s, cause_of(error))]

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from slicewise.events.accounts import Account
@@ -36,22 +37,33 @@ class Identities:
     async def caller(self, credentials: Credentials) -> Caller:
         self._index()
         if credentials.token:
-            return self._holder(token_hash(credentials.token))
+            return self._holder(credentials.token, self._by_hash)
         if credentials.uid is not None:
             return await self._local(credentials.uid)
         raise Refusal(401, "no token was sent; run `slicewise login`, or send `Authorization: Bearer TOKEN`")
 
+    def confirm(self, credentials: Credentials, caller: Caller, accounts: Mapping[str, Account]) -> None:
+        """Raises unless these newer accounts still give the caller its rights."""
+        if credentials.token:
+            is_same = self._holder(credentials.token, _by_hash(accounts)) == caller
+        else:
+            account = accounts.get(caller.tenant)
+            is_same = _is_owner(caller.uid) or bool(
+                account and not account.removed and account.operator == caller.operator
+            )
+        if not is_same:
+            raise Refusal(503, "your account has changed; try again")
+
     def _index(self) -> None:
         if self._indexed_serial != self._accounts.serial:
             self._indexed_serial, self._names_by_uid = self._accounts.serial, None
-            accounts = self._accounts.rows.values()
-            self._by_hash = {token.sha256: account for account in accounts for token in account.tokens}
+            self._by_hash = _by_hash(self._accounts.rows)
 
-    def _holder(self, sha256: str) -> Caller:
+    def _holder(self, token: str, by_hash: Mapping[str, Account]) -> Caller:
         """Only hashes are compared, so the time that it takes tells nothing of a token."""
-        if sha256 == self._owner_hash:
+        if (sha256 := token_hash(token)) == self._owner_hash:
             return Caller(DEFAULT, operator=True)
-        if not (account := self._by_hash.get(sha256)):
+        if not (account := by_hash.get(sha256)):
             raise Refusal(401, "the token is unknown or revoked; get a new one, and run `slicewise login`")
         return Caller(account.name, account.operator, account.max_priority)
 
@@ -65,8 +77,7 @@ class Identities:
         accounts = [
             account for name in names if (account := self._accounts.rows.get(name)) and not account.removed
         ]
-        # These two can read the bus, or its credentials, anyway.
-        is_owner = uid in (0, os.geteuid())
+        is_owner = _is_owner(uid)
         if len(accounts) == 1:
             return Caller(accounts[0].name, accounts[0].operator or is_owner, accounts[0].max_priority, uid)
         if is_owner:
@@ -76,6 +87,15 @@ class Identities:
         raise Refusal(
             401, f"no tenant has the user {uid}; ask an operator for `slicewise tenant add NAME --user {uid}`"
         )
+
+
+def _is_owner(uid: int | None) -> bool:
+    """These two can read the bus, or its credentials, anyway."""
+    return uid in (0, os.geteuid())
+
+
+def _by_hash(accounts: Mapping[str, Account]) -> dict[str, Account]:
+    return {token.sha256: found for found in accounts.values() if not found.removed for token in found.tokens}
 
 
 def _names_by_uid(accounts: list[Account]) -> dict[int | None, list[str]]:

@@ -13,6 +13,7 @@ from slicewise.errors import BadInput, Unavailable
 from slicewise.events.accounts import Account
 from slicewise.events.codec import Decoder, E
 from slicewise.events.status import Node, Tenant, Workload
+from slicewise.identity.stored_accounts import read_account
 from slicewise_gateway.job_index import JobIndex, JobRow
 from slicewise_gateway.journal import Journal
 
@@ -22,7 +23,7 @@ _PROBE_EVERY_S = 2
 
 
 class Mirror:
-    """Each journal has its topic's keys. A record that cannot be read counts as a deletion."""
+    """Each journal has its topic's keys. An unreadable record is a deletion, or a removed account."""
 
     def __init__(self) -> None:
         self.jobs = JobIndex()
@@ -50,7 +51,7 @@ class Mirror:
             _Table(topics.NODES.name, self.nodes, _reading(Node)),
             _Table(topics.TENANTS.name, self.tenants, _reading(Tenant)),
             _Table(topics.WORKLOADS.name, self.workloads, _reading(Workload)),
-            _Table(topics.ACCOUNTS.name, self.accounts, _reading(Account)),
+            _Table(topics.ACCOUNTS.name, self.accounts, read_account),
         ]
 
         async def announce() -> None:

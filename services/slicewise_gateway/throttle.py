@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 from slicewise_gateway.problems import Refusal
@@ -16,6 +16,7 @@ MAX_OPEN_REQUESTS = 256
 """For each tenant, at each gateway. Streams count."""
 MAX_OPEN_LOGS = 64
 """Of those. Each is a reader of the bus."""
+_ACCOUNT_GAP_S = 0.2
 
 
 @dataclass(slots=True)
@@ -25,6 +26,7 @@ class _Use:
     open: int = 0
     open_logs: int = 0
     scanning: asyncio.Lock = field(default_factory=asyncio.Lock)
+    changing_account: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Throttle:
@@ -65,6 +67,13 @@ class Throttle:
             yield
         finally:
             use.open_logs -= 1
+
+    @asynccontextmanager
+    async def changing_account(self, tenant: str) -> AsyncIterator[None]:
+        """One at a time and with gaps, or a tenant could keep the lease from operators."""
+        async with self._uses[tenant].changing_account:
+            await asyncio.sleep(_ACCOUNT_GAP_S)
+            yield
 
     def scanning(self, tenant: str) -> asyncio.Lock:
         """Held while the bus is searched for a request that no pool has answered."""

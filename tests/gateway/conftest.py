@@ -35,3 +35,10 @@ def cli(capfd, monkeypatch):
         return capfd.readouterr()
 
     return run
+
+
+@pytest.fixture(params=["direct", "gateway"])
+def tenant(request, gateway, cli, monkeypatch):
+    monkeypatch.setenv("SLICEWISE_TOKEN", gateway.token("admin", operator=True))
+    address = gateway.url if request.param == "gateway" else gateway.address
+    return lambda *arguments: cli("tenant", *arguments, "--bus", address).out

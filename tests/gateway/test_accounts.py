@@ -25,13 +25,6 @@ from tests.gateway.served import serving
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="acting as another user needs root")
 
 
-@pytest.fixture(params=["direct", "gateway"])
-def tenant(request, gateway, cli, monkeypatch):
-    monkeypatch.setenv("SLICEWISE_TOKEN", gateway.token("admin", operator=True))
-    address = gateway.url if request.param == "gateway" else gateway.address
-    return lambda *arguments: cli("tenant", *arguments, "--bus", address).out
-
-
 def test_an_accounts_life(gateway, tenant):
     def becomes(token, status):
         return eventually(lambda: gateway.http(token).get("/v1/me").status_code == status)

@@ -82,7 +82,7 @@ def test_twenty_users_share_a_node_without_tokens(node, cli):
     assert json.loads(curl(20001, "/accounts/user20001/tokens", {}))["token"].startswith("sw_")
     assert "only operators" in curl(20001, "/accounts/user20002/tokens", {})
     assert "no tenant has the user 20021" in curl(20021, "/jobs")
-    cli("tenant", "add", "twin", "--user", 20002)
+    cli("tenant", "add", "twin", "--user", 20002, "--share-user")
     assert "several tenants" in curl(20002, "/jobs")
     # What a tenant leaves behind must not fall to the user who runs `dev`.
     curl(20003, "/jobs", {"id": "left", "command": ["id", "-u"], "hold": True})

@@ -22,6 +22,14 @@ MaxPriority = Annotated[
     int | None, typer.Option(metavar="N", help="The most that it may ask for. At first 0.")
 ]
 AllowRoot = Annotated[bool, typer.Option("--allow-root", help="Let --user be root.")]
+ShareUser = Annotated[
+    bool,
+    typer.Option("--share-user", help="Let --user be another tenant's too."),
+]
+TakeOverJobs = Annotated[
+    bool,
+    typer.Option("--take-over-jobs", help="Give --user the jobs that this name has already."),
+]
 _OPERATOR = "It sees and may do everything."
 
 tenant = typer.Typer(
@@ -31,16 +39,19 @@ tenant = typer.Typer(
 
 @tenant.command()
 def add(
+    context: typer.Context,
     name: Name,
     user: User = None,
     operator: Annotated[bool, typer.Option("--operator", help=_OPERATOR)] = False,
     max_priority: MaxPriority = None,
     allow_root: AllowRoot = False,
+    share_user: ShareUser = False,
+    take_over_jobs: TakeOverJobs = False,
     bus: BusOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Add a tenant, and print its first token. Only an operator may be without --user."""
-    changes = _changes(user, operator, max_priority, allow_root)
+    changes = _changes(context)
     _print_token(*_use(bus, lambda accounts: accounts.add(name, changes)), as_json)
 
 
@@ -52,18 +63,21 @@ def list_accounts(bus: BusOption = None, as_json: JsonOption = False) -> None:
 
 @tenant.command("set")
 def change(
+    context: typer.Context,
     name: Name,
     user: User = None,
     operator: Annotated[bool | None, typer.Option("--operator/--no-operator", help=_OPERATOR)] = None,
     max_priority: MaxPriority = None,
     allow_root: AllowRoot = False,
+    share_user: ShareUser = False,
+    take_over_jobs: TakeOverJobs = False,
     bus: BusOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Change a tenant's account. What is not given keeps its value."""
     if (user, operator, max_priority) == (None, None, None):
         raise BadInput("give --user, --operator, --no-operator or --max-priority")
-    changes = _changes(user, operator, max_priority, allow_root)
+    changes = _changes(context)
     _print([_use(bus, lambda accounts: accounts.change(name, changes))], as_json)
 
 
@@ -104,13 +118,11 @@ def remove(name: Name, bus: BusOption = None) -> None:
     tell(f"Removed {name}. Its jobs go on unless you cancel them: slicewise status --tenant {name}")
 
 
-def _changes(
-    user: str | None, operator: bool | None, max_priority: int | None, root: bool
-) -> "AccountChanges":
+def _changes(context: typer.Context) -> "AccountChanges":
     from slicewise.events.codec import validate
     from slicewise.identity.account_changes import AccountChanges
 
-    fields = {"user": user, "operator": operator, "max_priority": max_priority, "allow_root": root}
+    fields = {name: value for name, value in context.params.items() if name in AccountChanges.model_fields}
     return validate(AccountChanges, fields)
 
 

@@ -20,7 +20,7 @@ class BusLink:
         self._opened: Bus | None = None
         self._topics: set[str] = set()
         self.changing_accounts = asyncio.Lock()
-        """One change at a time, or a new token could bring back one that is being revoked."""
+        """A process queues here for the lease, which is quicker than an election."""
 
     async def close(self) -> None:
         self._opened = None

@@ -160,10 +160,15 @@ class _Accounts:
         return _each(AccountSummary, (await self._call("GET", "/accounts", {}))["accounts"])
 
     async def add(self, name: str, changes: AccountChanges) -> tuple[AccountSummary, str]:
-        return _issued(await self._call("POST", "/accounts", {}, _json(name=name, **changes.model_dump())))
+        return _issued(
+            await self._call(
+                "POST", "/accounts", {}, _json(name=name, **changes.model_dump(exclude_defaults=True))
+            )
+        )
 
     async def change(self, name: str, changes: AccountChanges) -> AccountSummary:
-        answer = await self._call("PATCH", f"/accounts/{_step(name)}", {}, _json(**changes.model_dump()))
+        body = _json(**changes.model_dump(exclude_defaults=True))
+        answer = await self._call("PATCH", f"/accounts/{_step(name)}", {}, body)
         return validate(AccountSummary, answer)
 
     async def add_token(self, name: str) -> tuple[AccountSummary, str]:

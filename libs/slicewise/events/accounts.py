@@ -1,4 +1,4 @@
-"""Who the tenants are. Operators write `accounts`; gateways and agents read it."""
+"""Who the tenants are. Operators write `accounts`; gateways, admission and agents read it."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -26,12 +26,18 @@ class Account(Event):
     name: Name
     user: str | None = None
     """The Unix user that its jobs run as."""
+    shares_user: bool = False
+    """An operator has said that it may have the same user as another tenant."""
     operator: bool = False
     tokens: tuple[Token, ...] = ()
     max_priority: int = 0
     """The most that it may ask for through a gateway or its own topic. Operators may ask for any."""
     removed: bool = False
     """It is shut out. The record stays, so that the jobs that it left still run as `user` and no other."""
+
+    def check_open(self) -> None:
+        if self.removed:
+            raise BadInput(f"tenant {self.name} has been removed; ask an operator to add it again")
 
     def check_priority(self, priority: int) -> None:
         """Priority counts before fair share, and preempts, so a tenant's own say is limited."""

@@ -10,7 +10,7 @@ from slicewise.errors import BadInput
 from slicewise.events.accounts import Account
 from slicewise.events.base import Event
 from slicewise.events.requests import Priority
-from slicewise.identity.unix_users import NUMERIC, uid_of
+from slicewise.identity.unix_users import NUMERIC, is_same_user, uid_of
 
 _USER_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.@\\-]{0,254}\$?"
 _NO_ID = 2**32 - 1
@@ -26,6 +26,8 @@ class AccountChanges(Event):
     operator: bool | None = Field(None, description="It sees and may do everything.")
     max_priority: Priority | None = Field(None, description="The most that it may ask for. At first 0.")
     allow_root: bool = Field(False, description="`user` may be root.")
+    share_user: bool = Field(False, description="`user` may be another tenant's too.")
+    take_over_jobs: bool = Field(False, description="A new `user` gets the jobs that the name has already.")
 
     @model_validator(mode="after")
     def _check_user(self) -> Self:
@@ -45,9 +47,11 @@ class AccountChanges(Event):
         return self
 
     def applied_to(self, account: Account) -> Account:
-        changed = account.model_copy(
-            update=self.model_dump(include={"user", "operator", "max_priority"}, exclude_none=True)
+        given = self.model_dump(include={"user", "operator", "max_priority"}, exclude_none=True)
+        shares = self.share_user or (
+            account.shares_user and is_same_user(account.user, self.user or account.user)
         )
+        changed = account.model_copy(update=given | {"shares_user": shares})
         if not (changed.user or changed.operator):
             raise BadInput(f"tenant {account.name} needs a Unix user for its jobs to run as; give --user")
         return changed

@@ -14,3 +14,9 @@ def uid_of(user: str) -> int | None:
         return pwd.getpwnam(user).pw_uid
     except (KeyError, ValueError):
         return None
+
+
+def is_same_user(first: str | None, second: str | None) -> bool:
+    """As far as this machine can tell."""
+    uid = uid_of(first) if first else None
+    return first == second or (uid is not None and second is not None and uid == uid_of(second))

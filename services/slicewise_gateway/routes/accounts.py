@@ -1,24 +1,34 @@
 """Tenants' accounts and tokens."""
 
+from collections.abc import AsyncIterator
+from contextlib import nullcontext
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Request
 
-from slicewise.backends.interface import Accounts, Scope
+from slicewise.backends.bus_accounts import BusAccounts
+from slicewise.backends.interface import Accounts
 from slicewise.events.codec import validate
 from slicewise.identity.account_changes import AccountChanges, AccountSummary
 from slicewise_gateway.bodies import Fields
-from slicewise_gateway.context import CallerDep, ContextDep, for_operators
+from slicewise_gateway.context import CallerDep, ContextDep, CredentialsDep, for_operators
+from slicewise_gateway.mirror_views import views_for
 from slicewise_gateway.routes import shapes
 from slicewise_gateway.routes.shapes import Issued, Me, NewAccount, taking
-from slicewise_gateway.scopes import backend_of
 
 router = APIRouter(tags=["accounts"])
 operators = APIRouter(tags=["operators"], dependencies=[for_operators])
 
 
-async def _accounts(caller: CallerDep, context: ContextDep) -> Accounts:
-    return backend_of(caller, context, Scope()).accounts
+async def _accounts(
+    request: Request, credentials: CredentialsDep, caller: CallerDep, context: ContextDep
+) -> AsyncIterator[Accounts]:
+    # A request that waits for the lease must not make a token after its own has been revoked.
+    confirm = partial(context.identities.confirm, credentials, caller)
+    is_limited = request.method != "GET" and not caller.operator
+    async with context.throttle.changing_account(caller.tenant) if is_limited else nullcontext():
+        yield BusAccounts(context.link, views_for(caller, context).accounts, confirm)
 
 
 AccountsDep = Annotated[Accounts, Depends(_accounts)]
