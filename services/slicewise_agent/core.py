@@ -197,7 +197,7 @@ class AgentCore:
             return self._never_began(self._held.pop(key).start, stop.reason, now_s)
         if key not in self._live:
             return []
-        return [local.Halt(key, stop.outcome, stop.reason, stop.grace_s, stop.checkpoint)]
+        return [local.Halt(key, stop.outcome, stop.reason, stop.grace_s, stop.checkpoint, stop.signal)]
 
     def _never_began(self, start: commands.Start, reason: str, now_s: float) -> list[Output]:
         assignment = local.Assignment(start.attempt, start.place, ())

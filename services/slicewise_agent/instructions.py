@@ -5,7 +5,7 @@ Nothing here changes once passed on. It is not frozen because the simulator make
 
 from dataclasses import dataclass, field
 
-from slicewise.events.base import AttemptRef, Outcome, Overflow, Place, Watch
+from slicewise.events.base import AttemptRef, Outcome, Overflow, Place, StopSignal, Watch
 from slicewise.events.commands import Start
 from slicewise.events.inbox import HostReport
 from slicewise.gpu.device import GpuState, Load
@@ -127,6 +127,7 @@ class Halt:
     reason: str
     grace_s: float
     checkpoint: bool = False
+    signal: StopSignal | None = None
 
 
 @dataclass(slots=True)

@@ -68,6 +68,19 @@ def _work_folder(parent: Path, attempt: AttemptRef, may_have_run: bool) -> Path:
     )
 
 
+def _signals(halt: Halt) -> dict[str, Any]:
+    """The fields of a supervisor's `signals.Request`."""
+    if not halt.grace_s:
+        return {"signal": signal.SIGKILL}
+    if not (halt.signal or halt.checkpoint):
+        return {"signal": signal.SIGTERM}
+    own = signal.Signals[halt.signal or "SIGTERM"]
+    # `slicewise.job` hears only SIGUSR1, whichever signal the job chose.
+    for_checkpoint = [signal.SIGUSR1] if halt.checkpoint else []
+    choices = [own, *for_checkpoint] if halt.signal else [*for_checkpoint, own]
+    return {"signal": choices[0], "choices": choices, "otherwise": own}
+
+
 class Entry:
     def __init__(
         self, journal_folder: Path, assignment: Assignment, setup: Setup = _PLAIN, *, adopted: bool = False
@@ -115,8 +128,7 @@ class Entry:
             return result
 
     def halt(self, halt: Halt) -> None:
-        number = signal.SIGUSR1 if halt.checkpoint else signal.SIGTERM if halt.grace_s else signal.SIGKILL
-        order = {"outcome": halt.outcome, "reason": halt.reason, "grace_s": halt.grace_s, "signal": number}
+        order = {"outcome": halt.outcome, "reason": halt.reason, "grace_s": halt.grace_s, **_signals(halt)}
         try:
             files.save(self.folder / "stop.json", order)
         except OSError:

@@ -112,8 +112,9 @@ async def test_a_mount_gives_no_more_than_the_user_could_reach(node, folder, mon
     assert work.is_symlink()
 
 
-async def test_an_adopted_container_is_measured_and_asked_for_a_checkpoint(node):
-    saver = "trap 'echo saved; exit 75' USR1; echo ready; while sleep 0.05; do :; done"
+@pytest.mark.parametrize("handled", ["USR1", "TERM"])
+async def test_an_adopted_container_is_measured_and_asked_for_a_checkpoint(node, handled):
+    saver = f"trap 'echo saved; exit 75' {handled}; echo ready; while sleep 0.05; do :; done"
     command = ["sh", "-c", 'sh -c "$0"; exit $?', saver]
     started = await node.running(command, image=IMAGE, tenant="ada")
     await node.down()

@@ -74,7 +74,7 @@ def _run(order: Order, watch: Watch, note_start: Callable[..., None]) -> dict[st
     place = {"workdir": order["workdir"], "user": order["user"], "cgroups": watch.cgroups}
     pid = watch.start(partial(execute, order["command"], order["env"], streams, **place))
     note_start(pid=pid)
-    exit_code = watch.wait(pid, partial(watch.signal_all, pid))
+    exit_code = watch.wait(pid, watch.signal_all)
     if not LINUX:
         # Without a subreaper, orphans can be reached only through their group.
         with suppress(OSError):

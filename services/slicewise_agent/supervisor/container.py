@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from slicewise_agent.supervisor import kernel, tree
+from slicewise_agent.supervisor import kernel, signals, tree
 from slicewise_agent.supervisor.files import read
 from slicewise_agent.supervisor.spawn import StartError, Step, User, become, execute
 from slicewise_agent.supervisor.watch import Watch
@@ -130,12 +130,12 @@ class _Container:
                 return int(read(f"/proc/{init_pid}/stat").rpartition(b")")[2].split()[1])
         return None
 
-    def send(self, client_pid: int, number: int) -> None:
-        if self._init_pid and number != signal.SIGKILL:
-            tree.send(number, tree.descendants(self._init_pid), self._init_pid)
+    def send(self, client_pid: int, request: signals.Request) -> None:
+        if self._init_pid and request.number != signal.SIGKILL:
+            signals.send(request, tree.descendants(self._init_pid))
         else:
-            self._ask(["kill", f"--signal={number}", self._name])
-        if number == signal.SIGKILL and self._watch.exit_code(client_pid) is None:
+            self._ask(["kill", f"--signal={request.number}", self._name])
+        if request.number == signal.SIGKILL and self._watch.exit_code(client_pid) is None:
             tree.kill([client_pid])
 
     def result(self, client_exit_code: int) -> dict[str, Any]:

@@ -15,7 +15,7 @@ class Tree:
         """Of the children that are entered here."""
         self.peak_resident_kib = 0
         # A child's high-water mark begins at this process's own.
-        self._inherited_kib = int(_status_field("self", b"VmHWM"))
+        self._inherited_kib = int(status_field("self", b"VmHWM"))
 
     def reap(self) -> bool:
         """Whether any process is left."""
@@ -40,21 +40,13 @@ def descendants(pid: int | None = None, *, recursive: bool = True) -> list[int]:
         return []
 
 
-def send(number: int, pids: Iterable[int], first_pid: int | None) -> None:
-    if number == signal.SIGUSR1:
-        # It would kill a wrapping shell, so only those that handle it get it.
-        handlers = [pid for pid in pids if int(_status_field(pid, b"SigCgt"), 16) >> (number - 1) & 1]
-        pids = handlers or filter(None, [first_pid])
-    kill(pids, number)
-
-
 def kill(pids: Iterable[int], number: int = signal.SIGKILL) -> None:
     for pid in pids:
         with suppress(OSError):
             os.kill(pid, number)
 
 
-def _status_field(pid: int | str, name: bytes) -> bytes:
+def status_field(pid: int | str, name: bytes) -> bytes:
     try:
         return read(f"/proc/{pid}/status").partition(b"\n%s:" % name)[2].split(None, 1)[0]
     except (OSError, IndexError):

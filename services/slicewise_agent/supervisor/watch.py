@@ -3,14 +3,12 @@
 import math
 import os
 import select
-import signal
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from slicewise_agent.supervisor import groups, tree
+from slicewise_agent.supervisor import groups, signals, tree
 from slicewise_agent.supervisor.files import load
 from slicewise_agent.supervisor.output import Output
 from slicewise_agent.supervisor.spawn import Child
@@ -19,7 +17,7 @@ _LEFTOVER_GRACE_S = 2
 _IDLE_S = 1
 _BUSY_S = 0.05
 
-Send = Callable[[int], None]
+Send = Callable[[signals.Request], None]
 
 
 class Watch:
@@ -63,22 +61,22 @@ class Watch:
         if (asked := load(self._stop_file)) and asked != self.stop:
             self.stop = asked
             self._kill_at_s = min(self._kill_at_s, now_s + asked["grace_s"])
-            send(asked["signal"])
+            send(signals.Request(asked["signal"], asked.get("choices", ()), asked.get("otherwise")))
         elif now_s >= self._kill_at_s:
-            send(signal.SIGKILL)
+            send(signals.KILL)
 
-    def signal_all(self, first_pid: int | None, number: int) -> None:
-        if number == signal.SIGKILL:
+    def signal_all(self, request: signals.Request) -> None:
+        if request.number == signals.KILL.number:
             groups.forbid_forks(self.cgroups)
-        tree.send(number, {*tree.descendants(), *groups.members(self.cgroups)}, first_pid)
+        signals.send(request, {*tree.descendants(), *groups.members(self.cgroups)})
 
     def end_leftovers(self) -> None:
         """After a stop they have the rest of its grace time, since one may be saving a checkpoint."""
         if not self.stop and self.tree.reap():
             self._kill_at_s = time.monotonic() + _LEFTOVER_GRACE_S
-            self.signal_all(None, signal.SIGTERM)
+            self.signal_all(signals.TERMINATE)
         while self.tree.reap():
-            self.obey(partial(self.signal_all, None))
+            self.obey(self.signal_all)
             self.pause(_BUSY_S)
 
     def pause(self, timeout_s: float, descriptor: int | None = None) -> bool:
