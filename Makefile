@@ -9,7 +9,7 @@ HOT_CODE := libs services tools .venv/lib/*/site-packages/typer .venv/lib/*/site
 CUDA_RUNTIME := nvidia-cuda-runtime==13.2.86
 CUDA := $(if $(filter Linux,$(shell uname)),.cache/cuda/.installed)
 
-.PHONY: demo demo-kafka test test-torch soak lint reference bench
+.PHONY: demo demo-kafka test test-torch test-lost-commit soak lint reference bench
 
 demo: .venv/.runtime
 	$(BIN)/slicewise demo
@@ -24,6 +24,10 @@ test: lint test-tools $(CUDA)
 # In an environment of its own, since PyTorch takes gigabytes.
 test-torch: | $(UV)
 	UV_PROJECT_ENVIRONMENT=.cache/torch $(UV) run --frozen --compile-bytecode --group torch pytest tests/torch
+
+# It starts a broker some twenty times, and needs the jars of a second version.
+test-lost-commit: .venv/.dev test-tools
+	$(BIN)/pytest tests/broker/killed_in_commit.py
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.faults --seeds 10000

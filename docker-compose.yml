@@ -38,7 +38,8 @@ x-service: &service
 
 services:
   kafka:
-    image: apache/kafka:4.3.1
+    # Later versions can lose a commit when they are killed; see docs/kafka.md.
+    image: apache/kafka:${KAFKA_VERSION:-4.2.2}
     restart: unless-stopped
     ports:
       - 127.0.0.1:9092:9092

@@ -67,8 +67,25 @@ def entries(pool: Pool, changes: Changes) -> Iterator[tuple[str, bytes | None]]:
         yield _entry("experience", "pool", pool.experience)
 
 
+def touch(pool: Pool, key: str) -> None:
+    """Has the record of this key written again, and with it what clients are shown."""
+    kind, _, name = key.partition("/")
+    changes = pool.changes
+    shown = {"job": changes.jobs, "workload": changes.workloads, "tenant": changes.tenants}
+    if kind == "node":
+        pool.touch_node(name)
+    elif kind in shown and (kind != "tenant" or name in pool.tenants):
+        shown[kind][name] = None
+
+
 def meta_entry(pool: Pool) -> tuple[str, bytes | None]:
     return _entry("meta", pool.settings.pool, pool.meta)
+
+
+def with_confirmed_offset(meta: bytes | None, offset: int) -> bytes:
+    """In the envelope, since it is about the bus and not the pool. See `Lease.confirmed_offset`."""
+    assert meta
+    return b'%b,"confirmed_offset":%d}' % (meta[:-1], offset)
 
 
 def stored_meta(pool: str, values: Mapping[str, bytes]) -> Meta | None:
@@ -89,9 +106,13 @@ class Replica:
         self._unread: dict[str, bytes | None] = dict(values or {})
         self._unreadable: dict[str, bytes | None] = {}
         self._stored: dict[str, dict[str, Any]] = {kind: {} for kind in _ADAPTERS}
+        self.confirmed_offset = 0
+        self.unconfirmed: dict[str, int] = {}
+        """Offsets by key, of the changes that clients may never have been shown."""
 
-    def put(self, key: str, value: bytes | None) -> None:
+    def put(self, key: str, value: bytes | None, offset: int = 0) -> None:
         self._unread[key] = value
+        self.unconfirmed[key] = offset
         self._unreadable.pop(key, None)
 
     def decode(self, most: int) -> bool:
@@ -118,6 +139,13 @@ class Replica:
             self._stored.get(kind, {}).pop(name, None)
         else:
             self._stored[kind][name] = _decode(key, kind, value)
+            if kind == "meta":
+                self._confirm(orjson.loads(value).get("confirmed_offset", 0))
+
+    def _confirm(self, offset: int) -> None:
+        if offset > self.confirmed_offset:
+            self.confirmed_offset = offset
+            self.unconfirmed = {key: at for key, at in self.unconfirmed.items() if at >= offset}
 
 
 def restore(settings: PoolSettings, values: Mapping[str, bytes], new_epoch: str) -> Pool:

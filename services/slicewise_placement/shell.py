@@ -28,6 +28,8 @@ _LONGEST_BATCH_S = 0.5
 """Deciding slows the commit under way, which must end well within the broker's limit on a transaction."""
 _RECORDS_BETWEEN_PAUSES = 100
 _CATCH_UP_S = 0.1
+_REPUBLISHED_PER_COMMIT = 1000
+_SHOWN = (topics.JOBS, topics.NODES, topics.WORKLOADS, topics.TENANTS, topics.REJECTED)
 _decode = Decoder[Inbox](Inbox)
 
 
@@ -37,6 +39,7 @@ class Placement:
         self._settings = settings
         self._inbox = topics.inbox(settings.pool)
         self._state_topic = topics.state(settings.pool).name
+        self._writes = [self._state_topic, *(each.name for each in (topics.commands(settings.pool), *_SHOWN))]
         self._committed_offset = 0
         self._committed_s = 0.0
         self._poisoned: dict[int, Exception] = {}
@@ -54,7 +57,7 @@ class Placement:
             )
             stack.enter_context(self._leading(bus, core.pool))
             await first_of(
-                self._decide(core, inbox, lease),
+                self._decide(core, inbox, lease, replica),
                 self._tick(bus),
                 keep_trimming(bus, lambda: [(self._inbox, 0, self._committed_offset)]),
             )
@@ -73,7 +76,8 @@ class Placement:
         """Tail the changelog while standing by, so that little is left to read once elected."""
         async with bus.reader(self._state_topic) as state:
             replica, is_behind = changelog.Replica(), False
-            elected = asyncio.create_task(stack.enter_async_context(bus.lease(self._inbox.name)))
+            leasing = bus.lease(self._inbox.name, self._writes)
+            elected = asyncio.create_task(stack.enter_async_context(leasing))
             try:
                 await _catch_up(state, replica)
                 stand_by(pool=self._settings.pool)
@@ -95,19 +99,29 @@ class Placement:
             await publish(bus, [Tick(pool=self._settings.pool)])
             await asyncio.sleep(TICK_S)
 
-    async def _decide(self, core: PlacementCore, inbox: Reader, lease: Lease) -> None:
+    async def _decide(
+        self, core: PlacementCore, inbox: Reader, lease: Lease, replica: changelog.Replica
+    ) -> None:
         """It decides on while a commit is under way, so the slower the commits, the more each carries."""
         turns, follower = NodeTurns(core.pool, time.monotonic()), Follower(core.pool)
-        committing = asyncio.create_task(lease.commit([]))
+        # What the owner before published last may not have lasted, so it is published again.
+        doubtful, confirmed_offset = list(replica.unconfirmed), replica.confirmed_offset
+        # A new epoch is stored before any command names it.
+        committing = asyncio.create_task(lease.commit([self._meta(core.pool, confirmed_offset)]))
         try:
             while True:
                 outputs = await self._take_in(
-                    core, inbox, committing, _CATCH_UP_S if turns.behind else TICK_S
+                    core, inbox, committing, _CATCH_UP_S if turns.behind or doubtful else TICK_S
                 )
+                for key in doubtful[-_REPUBLISHED_PER_COMMIT:]:
+                    changelog.touch(core.pool, key)
+                del doubtful[-_REPUBLISHED_PER_COMMIT:]
+                if not doubtful:
+                    confirmed_offset = max(confirmed_offset, lease.confirmed_offset)
                 changes = core.take_changes()
                 messages = [*map(Message.of, outputs), *self._changes(core.pool, changes, turns)]
                 if messages or time.monotonic() - self._committed_s > _SAVE_OFFSET_S:
-                    messages.append(Message(self._state_topic, *changelog.meta_entry(core.pool)))
+                    messages.append(self._meta(core.pool, confirmed_offset))
                 offset, steps = core.pool.meta.inbox_offset, follower.steps(changes.jobs)
                 committing = asyncio.create_task(self._commit(lease, messages, offset, steps))
         finally:
@@ -160,6 +174,10 @@ class Placement:
             self._poisoned[record.offset] = fault
             raise Unavailable(f"the record at {record.origin} caused an internal error") from fault
 
+    def _meta(self, pool: Pool, confirmed_offset: int) -> Message:
+        key, value = changelog.meta_entry(pool)
+        return Message(self._state_topic, key, changelog.with_confirmed_offset(value, confirmed_offset))
+
     def _changes(self, pool: Pool, changes: Changes, turns: NodeTurns) -> list[Message]:
         messages = [Message(self._state_topic, *entry) for entry in changelog.entries(pool, changes)]
         for key in changes.jobs:
@@ -188,7 +206,7 @@ async def _catch_up(state: Reader, replica: changelog.Replica) -> None:
 def _copy(records: list[Record], replica: changelog.Replica) -> None:
     for record in records:
         if record.key:
-            replica.put(record.key, record.value)
+            replica.put(record.key, record.value, record.offset)
 
 
 def log_steps(steps: Steps) -> None:

@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-VERSION = "4.3.1"
+VERSION = "4.2.2"
+"""The newest that keeps a committed transaction across `kill -9`; see `killed_in_commit.py`."""
 HERE = Path(__file__).parent
-JARS = HERE.parent.parent / ".cache" / f"kafka-{VERSION}"
 CLUSTER_ID = "c2xpY2V3aXNlLXRlc3RzIQ"
 
 
@@ -57,7 +57,7 @@ def settings(listen: str, port: int, controller_port: int) -> dict[str, object]:
 class JarBroker:
     """Can be killed and started again on the same data. `settings` may change until the first start."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, version: str = VERSION) -> None:
         self.port, self.controller_port = free_port(), free_port()
         self.settings = settings("127.0.0.1", self.port, self.controller_port) | {"log.dirs": folder / "data"}
         self.format_options: list[str] = []
@@ -69,9 +69,17 @@ class JarBroker:
             "-XX:+UseSerialGC",
             "-XX:TieredStopAtLevel=1",
             "-cp",
-            f"{fetch_jars()}/*",
+            f"{fetch_jars(version)}/*",
         ]
         self._process: subprocess.Popen[bytes] | None = None
+
+    def add_listener(self, name: str, protocol: str, port: int, advertised: str) -> None:
+        for setting, addition in {
+            "listeners": f"{name}://127.0.0.1:{port}",
+            "advertised.listeners": f"{name}://{advertised}",
+            "listener.security.protocol.map": f"{name}:{protocol}",
+        }.items():
+            self.settings[setting] = f"{self.settings[setting]},{addition}"
 
     def start(self) -> None:
         if not self._config.exists():
@@ -106,17 +114,18 @@ def address_of(brokers: Iterable[JarBroker]) -> str:
     return "kafka://" + ",".join(f"127.0.0.1:{broker.port}" for broker in brokers)
 
 
-def fetch_jars() -> Path:
-    if not (shutil.which("java") and (JARS.exists() or shutil.which("mvn"))):
+def fetch_jars(version: str) -> Path:
+    jars = HERE.parent.parent / ".cache" / "kafka" / version
+    if not (shutil.which("java") and (jars.exists() or shutil.which("mvn"))):
         raise NoBroker("a test broker needs Docker, or Java 17 and Maven; `make test` installs them")
-    if not JARS.exists():
-        draft = JARS.with_name(f"{JARS.name}.{os.getpid()}")
-        options = [f"-Dkafka.version={VERSION}", f"-DoutputDirectory={draft}"]
+    if not jars.exists():
+        draft = jars.with_name(f"{jars.name}.{os.getpid()}")
+        options = [f"-Dkafka.version={version}", f"-DoutputDirectory={draft}"]
         subprocess.run(
             ["mvn", "-q", "-B", "-f", HERE / "pom.xml", *options, "dependency:copy-dependencies"], check=True
         )
-        draft.rename(JARS)
-    return JARS
+        draft.rename(jars)
+    return jars
 
 
 def wait_until_ready(port: int) -> None:
@@ -136,9 +145,9 @@ def wait_until_ready(port: int) -> None:
 
 
 @contextmanager
-def unstarted_broker() -> Iterator[JarBroker]:
+def unstarted_broker(version: str = VERSION) -> Iterator[JarBroker]:
     with tempfile.TemporaryDirectory(prefix="slicewise-kafka-") as folder:
-        broker = JarBroker(Path(folder))
+        broker = JarBroker(Path(folder), version)
         try:
             yield broker
         finally:

@@ -53,7 +53,8 @@ def secured_broker(folder: Path, users: list[str]) -> Iterator[SecuredBroker]:
     ports = {name: free_port() for name in _PROTOCOLS}
     with unstarted_broker() as broker:
         for name, port in ports.items():
-            _add_listener(broker, name, port)
+            host = "localhost" if name == "MISNAMED" else "127.0.0.1"
+            broker.add_listener(name, _PROTOCOLS[name], port, f"{host}:{port}")
         broker.settings |= {
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": write_identity(authority, folder / "broker.pem", "127.0.0.1"),
@@ -79,13 +80,3 @@ def secured_broker(folder: Path, users: list[str]) -> Iterator[SecuredBroker]:
             ]
         broker.start()
         yield SecuredBroker(broker, ports | {"PLAINTEXT": broker.port}, authority, ca_file)
-
-
-def _add_listener(broker: JarBroker, name: str, port: int) -> None:
-    advertised = "localhost" if name == "MISNAMED" else "127.0.0.1"
-    for setting, addition in {
-        "listeners": f"{name}://127.0.0.1:{port}",
-        "advertised.listeners": f"{name}://{advertised}:{port}",
-        "listener.security.protocol.map": f"{name}:{_PROTOCOLS[name]}",
-    }.items():
-        broker.settings[setting] = f"{broker.settings[setting]},{addition}"

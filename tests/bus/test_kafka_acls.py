@@ -54,7 +54,8 @@ def test_a_tenant_has_one_right():
 
 def test_the_table_shows_prefixes_and_chosen_principals():
     rows = [line.split() for line in acls("--principal", "agent=CN=nodes,O=lab").splitlines()]
-    assert ["User:CN=nodes,O=lab", "Read", "topic", "slicewise.commands.*", "slicewise.accounts"] in rows
+    read = ["slicewise.commands.*", "slicewise.accounts", "slicewise.jobs"]
+    assert ["User:CN=nodes,O=lab", "Read", "topic", *read] in rows
 
 
 def test_the_script_grants_the_same_set_and_keeps_names_as_text(tmp_path):

@@ -17,13 +17,15 @@ from slicewise_placement.settings import PoolSettings
 class Unreliable:
     """Its commits are slow. The third is lost, and the sixth succeeds without saying so."""
 
+    confirmed_offset = 0
+
     def __init__(self, lease):
         self._take_lease = lease
         self.numbers = count(1)
 
     @asynccontextmanager
-    async def lease(self, topic):
-        async with self._take_lease(topic) as self._lease:
+    async def lease(self, *topics):
+        async with self._take_lease(*topics) as self._lease:
             yield self
 
     async def commit(self, messages):

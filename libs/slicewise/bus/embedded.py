@@ -90,7 +90,7 @@ class EmbeddedBus:
             yield _GroupReader(self, topic, name)
 
     @asynccontextmanager
-    async def lease(self, topic: str) -> AsyncIterator["_Lease"]:
+    async def lease(self, topic: str, writes: Sequence[str] = ()) -> AsyncIterator["_Lease"]:
         async with self._exclusive(topic):
             yield _Lease(self, topic, await self._write(lambda database: database.take_lease(topic)))
 
@@ -181,6 +181,10 @@ class _Lease:
         self._bus = bus
         self._lease = topic, generation
 
+    @property
+    def confirmed_offset(self) -> int:
+        return self._bus._reading.end_offset()
+
     async def commit(self, messages: Sequence[Message]) -> None:
         if messages:
             await self._bus._append(Write(messages, self._lease))
@@ -203,6 +207,8 @@ def _create_file(path: Path) -> None:
         with hold_lock(private_file(path.with_name("create.lock"))):
             # SQLite gives its side files the mode of the main one.
             private_file(path)
+            # Or root, by changing an account here, would make a lock that the owner cannot open.
+            private_file(path.with_name("accounts.lock"))
             for name in (BELLS, *(FILE_NAME + ending for ending in ("-wal", "-shm", "-journal"))):
                 close_to_others(path.with_name(name))
             database = Database(path)

@@ -14,6 +14,7 @@ from slicewise.bus.kafka_address import KafkaAddress
 from slicewise.bus.kafka_clients import TIMEOUT_S, consumer, fetch, guarded, is_connected, producer
 from slicewise.bus.kafka_denial import check_still_valid
 from slicewise.bus.kafka_election import Election, elected
+from slicewise.bus.kafka_markers import MarkerWatch, marker_watch
 from slicewise.bus.kafka_security import Denied, Security
 from slicewise.bus.kafka_sending import partition_of, send_all
 from slicewise.bus.protocol import END, Fenced, Message, Record
@@ -68,11 +69,9 @@ class KafkaBus:
     async def reader(
         self, topic: str, *, offset: int = 0, key: str | None = None, since_s: float = 0
     ) -> AsyncIterator["_Reader"]:
-        await self._require(topic)
-        numbers = list(range(self._partitions[topic]))
+        partitions = await self._partitions_of(topic)
         if key is not None:
-            numbers = [partition_of(key, len(numbers))]
-        partitions = [TopicPartition(self._address.prefix + topic, number) for number in numbers]
+            partitions = [partitions[partition_of(key, len(partitions))]]
         async with consumer(self._address) as client:
             async with guarded(self._address):
                 client.assign(partitions)
@@ -94,15 +93,29 @@ class KafkaBus:
             yield _GroupReader(self._address, client, None)
 
     @asynccontextmanager
-    async def lease(self, topic: str) -> AsyncIterator["_Lease"]:
+    async def lease(self, topic: str, writes: Sequence[str] = ()) -> AsyncIterator["_Lease"]:
         """A consumer group elects the owner; the transactional id fences the owner before."""
         await self._require(topic)
         name = self._address.prefix + topic
+        partitions = [each for written in writes or [topic] for each in await self._partitions_of(written)]
         async with (
+            marker_watch(self._address, partitions) as watch,
             elected(self._address, name) as election,
             producer(self._address, transactional_id=name) as writer,
         ):
-            yield _Lease(self._address, writer, election)
+            lease = _Lease(self._address, writer, election, watch)
+            await lease.finish_earlier_commits()
+            watching = asyncio.create_task(watch.run())
+            try:
+                yield lease
+            finally:
+                watching.cancel()
+                await asyncio.gather(watching, return_exceptions=True)
+
+    async def _partitions_of(self, topic: str) -> list[TopicPartition]:
+        await self._require(topic)
+        name = self._address.prefix + topic
+        return [TopicPartition(name, number) for number in range(self._partitions[topic])]
 
     async def _require(self, topic: str) -> None:
         if topic not in self._partitions:
@@ -190,17 +203,43 @@ class _GroupReader(_Reader):
 
 
 class _Lease:
-    def __init__(self, address: KafkaAddress, writer: AIOKafkaProducer, election: Election) -> None:
+    def __init__(
+        self, address: KafkaAddress, writer: AIOKafkaProducer, election: Election, watch: MarkerWatch
+    ) -> None:
         self._address = address
         self._writer = writer
         self._election = election
+        self._watch = watch
+
+    @property
+    def confirmed_offset(self) -> int:
+        return self._watch.confirmed_offset
+
+    async def finish_earlier_commits(self) -> None:
+        """A changelog that hangs would be read without its end. The other topics need not be waited for."""
+        watch, deadline_s = self._watch, time.monotonic() + TIMEOUT_S
+        while hanging := await watch.open_now():
+            watch.hanging |= hanging
+            await self.commit([])
+            if watch.changelog not in hanging:
+                return
+            if time.monotonic() > deadline_s:
+                raise Unavailable(
+                    f"a transaction hangs in {watch.changelog.topic}; "
+                    "find and abort it with kafka-transactions.sh"
+                )
+            await asyncio.sleep(0.05)
 
     async def commit(self, messages: Sequence[Message]) -> None:
         if self._election.lost:
             raise Fenced("another instance has taken over")
-        if messages:
+        hanging, self._watch.hanging = self._watch.hanging, set()
+        if messages or hanging:
             # A failure leaves the transaction open. The next owner's start aborts it.
             async with guarded(self._address, verb="write"):
                 await self._writer.begin_transaction()
+                for partition in hanging:
+                    # It gets a marker without a record, for which aiokafka has no public call.
+                    self._writer._txn_manager.maybe_add_partition_to_txn(partition)
                 await send_all(self._writer, self._address.prefix, messages)
                 await self._writer.commit_transaction()

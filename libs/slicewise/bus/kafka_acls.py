@@ -16,6 +16,7 @@ from slicewise.errors import Unavailable
 
 _STATUS = "jobs nodes workloads tenants forecasts logs telemetry rejected"
 _WINDOWS = "predictor-windows-changelog"
+_CHANGING_ACCOUNTS = {("group", "Read"): "accounts", ("transactional-id", "Write"): "accounts"}
 
 RIGHTS: dict[str, dict[tuple[str, str], str]] = {
     "admission": {
@@ -38,18 +39,20 @@ RIGHTS: dict[str, dict[tuple[str, str], str]] = {
         ("group", "Read"): "predictor",
     },
     "agent": {
-        ("topic", "Read"): "commands.* accounts",
+        ("topic", "Read"): "commands.* accounts jobs",
         ("topic", "Write"): "inbox.* telemetry logs rejected",
     },
     "gateway": {
         ("topic", "Read"): f"{_STATUS} requests accounts",
         ("topic", "Write"): "requests inbox.* accounts",
+        **_CHANGING_ACCOUNTS,
     },
     "operator": {
         # `record` reads a pool's own topics, and `replay --to` writes telemetry.
         ("topic", "Read"): f"{_STATUS} requests accounts inbox.* state.* commands.*",
         ("topic", "Write"): "requests inbox.* accounts telemetry",
         ("group", "Describe"): "*",
+        **_CHANGING_ACCOUNTS,
     },
 }
 """By role, kind of resource and operation: names without the bus's prefix. A star ends a prefix."""

@@ -95,10 +95,12 @@ async def admin_client(address: KafkaAddress, verb: str = "use") -> AsyncIterato
 
 
 @asynccontextmanager
-async def consumer(address: KafkaAddress, **settings: Any) -> AsyncIterator[AIOKafkaConsumer]:
+async def consumer(
+    address: KafkaAddress, isolation_level: str = "read_committed", **settings: Any
+) -> AsyncIterator[AIOKafkaConsumer]:
     client = AIOKafkaConsumer(
         **connection(address),
-        isolation_level="read_committed",
+        isolation_level=isolation_level,
         enable_auto_commit=False,
         auto_offset_reset="earliest",
         # Other requests queue behind a waiting fetch on the same connection.

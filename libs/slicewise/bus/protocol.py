@@ -64,6 +64,13 @@ class GroupReader(Protocol):
 
 
 class Lease(Protocol):
+    @property
+    def confirmed_offset(self) -> int:
+        """In the changelog. Readers have been able to see all of each commit before it.
+
+        A later commit may yet lose its records in some partitions, if this owner dies.
+        """
+
     async def commit(self, messages: Sequence[Message]) -> None:
         """Append all or none. Raises `Fenced` once the lease has passed on, even with no messages."""
 
@@ -93,8 +100,11 @@ class Bus(Protocol):
     def group(self, name: str, topic: str) -> AbstractAsyncContextManager[GroupReader]:
         """Share `topic` and every `topic.*` with the other members of a group, at least once."""
 
-    def lease(self, topic: str) -> AbstractAsyncContextManager[Lease]:
-        """Wait to become the one owner of a topic, and fence the owner before."""
+    def lease(self, topic: str, writes: Sequence[str] = ()) -> AbstractAsyncContextManager[Lease]:
+        """Wait to become the one owner of a topic, and fence the owner before.
+
+        `writes` are the topics that its commits go to: first its changelog, which is `topic` by default.
+        """
 
     async def trim(self, topic: Topic, partition: int, before_offset: int) -> None:
         """Let go of records that are both read and past the topic's age limit."""
