@@ -12,6 +12,7 @@ from slicewise.backends import waiting
 from slicewise.backends.changes import Changes, cluster_changes
 from slicewise.backends.choice import backend_for
 from slicewise.backends.interface import Scope
+from slicewise.bus.kafka_security import Denied
 from slicewise.errors import BadInput
 from slicewise.events.base import DEFAULT, ID_PATTERN
 from slicewise.events.codec import validate
@@ -19,6 +20,7 @@ from slicewise.events.inbox import Slowdown
 from slicewise.events.requests import Cancel, Control, Explain, Hold, Release, Reprioritise
 from slicewise.events.status import Job, Node, Rejected, Tenant, Workload
 from slicewise.events.telemetry import LogChunk
+from slicewise.identity.unix_users import uid_of
 from slicewise.job_names import Named, check_meant, not_found, one_job
 from slicewise.operations import TermChanges
 from slicewise.submission import JobOptions, build_request
@@ -58,7 +60,10 @@ class AsyncClient:
         await self._backend.aclose()
 
     async def submit(self, command: Sequence[str], **options: Unpack[JobOptions]) -> Job:
-        """Gives the job as the pool first saw it, which may be `rejected`. The same id twice is one job."""
+        """Gives the job as the pool first saw it, which may be `rejected`.
+
+        The same id twice is one job: a repeat gives that job as it is now, and its reason says so.
+        """
         if dict(options).get("array") is not None:
             raise BadInput("an array is several jobs; call submit_array(command, size)")
         return (await self._submit(command, None, options))[0]
@@ -68,6 +73,22 @@ class AsyncClient:
     ) -> list[Job]:
         """Each job has the array's id in `array`. An invalid request gives a single, rejected job."""
         return await self._submit(command, size, options)
+
+    async def acts_for_another(self) -> bool:
+        """Whether `tenant` is another than the user's own, whose jobs get no environment unless it is given.
+
+        The bus does not know who is asking. There, one's own are `default` and those that run as oneself.
+        """
+        if (tenant := self._scope.tenant) is None:
+            return False
+        if own := await self._backend.accounts.own_name():
+            return tenant != own
+        if tenant == DEFAULT:
+            return False
+        with suppress(Denied):
+            users = [found.user for found in await self._backend.accounts.all() if found.name == tenant]
+            return not any(user and uid_of(user) == os.getuid() for user in users)
+        return True
 
     async def job(self, job: Job | str) -> Job:
         return one_job(await self._find(job))
@@ -208,6 +229,8 @@ class AsyncClient:
         return await self._backend.accounts.own_name() or DEFAULT
 
     async def _submit(self, command: Sequence[str], size: int | None, options: JobOptions) -> list[Job]:
+        if "env" not in options and await self.acts_for_another():
+            options = options | {"env": None}
         request = build_request(command, *self._scope.home, options, size)
         return await self._backend.submit(request)
 

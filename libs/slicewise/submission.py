@@ -15,18 +15,33 @@ from slicewise.events.base import Restart
 from slicewise.events.codec import parse_request, request_digest, validate
 from slicewise.events.requests import Submit, member_id
 from slicewise.events.status import Job
+from slicewise.repeats import env_digest, published
 
 _CREDENTIAL = re.compile(r"SLICEWISE_(KAFKA_|TOKEN)", re.IGNORECASE)
 _OF_THIS_HOST = re.compile(
     r"(MAN|PYTHON|C|LIBRARY_|CLASS)?PATH|HOME|USER|LOGNAME|SHELL|HOSTNAME|PWD|OLDPWD|TMPDIR|LANG|PYTHONHOME|VIRTUAL_ENV"
     r"|(CUDA|JAVA)_(HOME|VERSION)|(LD|LC|XDG|CONDA|NVIDIA)_\w+"
 )
+_OF_THIS_SESSION = re.compile(
+    r"_|SHLVL|DISPLAY|XAUTHORITY|WINDOW\w*|STY|COLUMNS|LINES|PS[0-9]|LS_COLORS|JOURNAL_STREAM|KRB5CCNAME"
+    r"|\w*(TERM|TTY|SESSION|SOCK|TOKEN)\w*|\w+_P?ID|(SSH|TMUX|VSCODE|GNOME|DBUS|SUDO|SLICEWISE|SLURM|PYTEST"
+    r"|CI|GITHUB|RUNNER|BUILD|JENKINS|AIRFLOW)(_\w*)?"
+)
+
+
+class GeneratedId(str):
+    """An id that no earlier job can have, so nothing need be looked up or compared."""
+
+
+class _Inherited(str):
+    """A variable's value that nobody named."""
 
 
 class JobOptions(TypedDict, total=False):
     """The fields of a request. `env` and `workdir` default to this process's own; None sends neither.
 
-    With `image`, `env` defaults to nothing, since the image has an environment of its own.
+    With `image`, `env` defaults to nothing, since the image has an environment of its own. So it does for
+    another tenant's job, which could show it to that tenant.
     """
 
     id: str | None
@@ -61,14 +76,16 @@ def build_request(
     command: Sequence[str], pool: str, tenant: str, options: JobOptions, array: int | None = None
 ) -> Submit:
     workdir = options.get("workdir", ".")
+    job_id = GeneratedId(secrets.token_hex(8)) if options.get("id") is None else options["id"]
+    env = dict(options.get("env", None if options.get("image") else default_environment()) or {})
     fields = {
         **options,
-        "id": secrets.token_hex(8) if options.get("id") is None else options["id"],
+        "id": job_id,
         "command": command if isinstance(command, str) else list(command),
         "array": array,
         "pool": pool,
         "tenant": tenant,
-        "env": dict(options.get("env", None if options.get("image") else default_environment()) or {}),
+        "env": env,
         "workdir": None if workdir is None else absolute(workdir),
     }
     try:
@@ -79,7 +96,26 @@ def build_request(
         raise BadInput(
             "the request holds something that is not UTF-8 text or a plain number; remove it"
         ) from None
-    return validate(Submit, parse_request(value))
+    request = validate(Submit, parse_request(value))
+    if isinstance(job_id, GeneratedId):
+        return request.model_copy(update={"id": job_id})
+    inherited = _inherited(env)
+    compared = {name: v for name, v in request.env.items() if name not in inherited or _is_lasting(name)}
+    return request.model_copy(update={"env_digest": env_digest(request, compared, inherited)})
+
+
+def _inherited(env: Mapping[str, str]) -> set[str]:
+    if unnamed := {name for name, value in env.items() if isinstance(value, _Inherited)}:
+        return unnamed
+    # A program may have written `os.environ | {...}`.
+    own = own_environment()
+    is_copy = all(name in env for name in own if _is_lasting(name))
+    return {name for name, value in own.items() if is_copy and env.get(name) == value}
+
+
+def _is_lasting(name: str) -> bool:
+    """Whether another shell of the same user, or a second try of a CI job, has the same value."""
+    return not (_OF_THIS_HOST.fullmatch(name) or _OF_THIS_SESSION.fullmatch(name))
 
 
 def own_environment() -> dict[str, str]:
@@ -90,7 +126,7 @@ def own_environment() -> dict[str, str]:
 def default_environment(*, into_image: bool = False) -> dict[str, str]:
     """What travels without being named: never the client's credentials, nor what would break an image."""
     return {
-        name: value
+        name: _Inherited(value)
         for name, value in own_environment().items()
         if not _CREDENTIAL.match(name) and not (into_image and _OF_THIS_HOST.fullmatch(name))
     }
@@ -109,7 +145,7 @@ def unanswered(request: Submit) -> list[Job]:
         command=tuple(request.command),
         workdir=request.workdir,
         workload=request.workload or "",
-        digest=request_digest(request),
+        digest=published(request_digest(request)),
         submitted_s=time.time(),
         ended_s=None,
         history=(),

@@ -47,6 +47,9 @@ class Client:
     def submit_array(self, command: Sequence[str], size: int, **options: Unpack[JobOptions]) -> list[Job]:
         return self._run(self._client.submit_array(command, size, **options))
 
+    def acts_for_another(self) -> bool:
+        return self._run(self._client.acts_for_another())
+
     def job(self, job: Job | str) -> Job:
         return self._run(self._client.job(job))
 

@@ -4,6 +4,7 @@ from slicewise.events.base import job_key
 from slicewise.events.inbox import Admitted, JobSpec, Refused
 from slicewise.events.requests import member_id
 from slicewise.events.status import Rejected
+from slicewise.repeats import is_repeat
 from slicewise_placement import attempts, gates, outlook, retention, scheduler, sizing, tenants
 from slicewise_placement.control import CANCELLED
 from slicewise_placement.pool import Pool
@@ -97,7 +98,7 @@ def _new_job(pool: Pool, event: Admitted | Refused, spec: JobSpec, digest: str) 
     if known and known.state != "rejected":
         # Publishing the job again is the answer that a repeating client waits for.
         pool.touch(known)
-        if known.digest != digest:
+        if not is_repeat(known.digest, digest):
             cause = f"the id {event.id} belongs to a job with a different request; choose another id"
             pool.note(
                 known, "conflict", f"ignored the request at {event.origin}, which differs from this job's"

@@ -1,6 +1,9 @@
+import os
+
 import pytest
 
 from slicewise import Client
+from slicewise.events.accounts import Account
 from tests.control.views import TOKEN
 
 CREDENTIALS = {"SLICEWISE_KAFKA_PASSWORD": "a", "SLICEWISE_TOKEN": TOKEN, "SLICEWISE_TOKEN_FILE": "c"}
@@ -36,3 +39,30 @@ def test_the_client_has_the_same_defaults(bus):
         client.submit(["true"], id="contained", image="ubuntu")
     sent = {request.id: WATCHED & set(request.env) for request in bus.requests()}
     assert sent == {"plain": {"PATH", "LD_LIBRARY_PATH", "DATA_PATH"}, "contained": set()}
+
+
+def test_none_of_an_operators_environment_goes_to_another_tenant_unless_named(bus, tmp_path, monkeypatch):
+    (tmp_path / "j.yaml").write_text("{command: a, tenant: lab, export: ALL, env: {SEED: 1}}")
+    (tmp_path / "j.sbatch").write_text("#!/bin/sh\n#SBATCH --export=ALL,SEED=1\ntrue\n")
+    bus.publish(Account(name="lab", user="2002"))
+    assert "--export" in bus.cli("submit", "--tenant", "lab", "--", "true").err
+    bus.cli("submit", "--tenant", "unknown", "--", "true")
+    bus.cli("submit", "--file", tmp_path / "j.yaml")
+    with Client(bus.address, tenant="lab") as client:
+        client.submit(["true"])
+    monkeypatch.setenv("SLICEWISE_TENANT", "lab")
+    bus.cli("submit", "--file", tmp_path / "j.sbatch")
+    bus.cli("submit", "--export", "DATA_PATH", "--", "true")
+    sent = sorted(sorted({*WATCHED, "SEED"} & set(request.env)) for request in bus.requests())
+    assert sent == [[], [], [], ["DATA_PATH"], ["SEED"], ["SEED"]]
+
+
+def test_a_user_who_names_their_own_tenant_sends_their_environment(bus, monkeypatch):
+    if bus.gateway:
+        monkeypatch.setenv("SLICEWISE_TOKEN", bus.gateway.token("lab", user="2002"))
+    else:
+        bus.publish(Account(name="lab", user=str(os.getuid())))
+    bus.cli("submit", "--tenant", "lab", "--", "true")
+    with Client(bus.address, tenant="lab") as client:
+        client.submit(["true"])
+    assert [request.env["DATA_PATH"] for request in bus.requests()] == ["/data", "/data"]

@@ -66,14 +66,16 @@ def run(
     from slicewise_cli.interactive.terminal import run_attached
     from slicewise_cli.submitting.draft import Draft
     from slicewise_cli.submitting.flags import given_fields
+    from slicewise_cli.submitting.sending import may_inherit
 
     if not notebook and (bind or detach):
         raise BadInput(f"--{'bind' if bind else 'detach'} is for a notebook; add --notebook")
     fields = {"memory": DEFAULT_MEMORY, "restart": "never", "workload": INTERACTIVE_WORKLOAD}
     fields |= {"time_limit": DEFAULT_NOTEBOOK_TIME} if notebook else {}
-    draft = Draft(fields | {"command": ["true"]}).with_flags(given_fields(context))
-    draft.request()
     with Client(bus, pool=pool, tenant=tenant) as client:
+        draft = Draft(fields | {"command": ["true"]})
+        draft = draft.with_flags(given_fields(context), lambda _: may_inherit(client))
+        draft.request()
         nodes = [found for found in client.nodes() if found.pool == (pool or DEFAULT)]
         options = pinned(draft.options, nodes, node, is_local=not notebook)
         if notebook:

@@ -89,7 +89,8 @@ def submit(
     export: Annotated[
         str | None,
         typer.Option(
-            help="The environment to send: ALL, NONE or NAME[=VALUE],... Default: ALL; with --image NONE."
+            help="The environment to send: ALL, NONE or NAME[=VALUE],... "
+            "Default: ALL; with --image or for another tenant, NONE."
         ),
     ] = None,
     on_each_node: Annotated[
@@ -120,7 +121,8 @@ def submit(
         raise BadInput("--follow and --json would both write to standard output; use --wait with --json")
     with ExitStack() as stack:
         clients = cache(lambda pool, tenant: stack.enter_context(Client(bus, pool=pool, tenant=tenant)))
-        asked = sources.Asked(command or [], given_fields(context), pool, tenant, on_each_node)
+        may_inherit = cache(lambda tenant: dry_run or sending.may_inherit(clients(None, tenant)))
+        asked = sources.Asked(command or [], given_fields(context), pool, tenant, may_inherit, on_each_node)
         drafts, waits = sources.read_drafts(file, asked, lambda: clients(None, tenant).nodes())
         if dry_run:
             sending.print_requests(drafts)

@@ -24,7 +24,8 @@ from slicewise.events.telemetry import LogChunk
 from slicewise.job_names import Named
 from slicewise.log_reader import LogReader
 from slicewise.operations import TermChanges
-from slicewise.submission import unanswered
+from slicewise.repeats import REPEATED, is_repeat
+from slicewise.submission import GeneratedId, unanswered
 
 
 class BusBackend:
@@ -43,18 +44,15 @@ class BusBackend:
         bus = await self._link.bus_with_pool(request.pool)
         if request.after:
             await self.lookup.check_dependencies(request.after)
-        if request.array:
-            # Afterwards would be too late: a longer array's last jobs meet no conflict, and would run.
-            for job_id in (str(request.id), member_id(str(request.id), 0)):
-                _check_same_request(request, await self.lookup.own(job_id))
         # A gateway has added the tenant and the id.
         parse_request(value := request_json(request))
         jobs = unanswered(request)
+        earlier = await self._earlier(request, jobs)
         async with self._views.jobs.follow({job.key for job in jobs}, only_news=True) as feed:
             await bus.send([Message(*request.route(), value)])
-            jobs = await waiting.answers(feed, jobs)
+            jobs = await waiting.answers(feed, [earlier.get(job.key, job) for job in jobs])
         _check_same_request(request, jobs)
-        return jobs
+        return [_as_repeated(job, earlier[job.key]) if job.key in earlier else job for job in jobs]
 
     async def find(self, job: Job | str) -> Named:
         if isinstance(job, Job):
@@ -152,6 +150,19 @@ class BusBackend:
         found = drains.node_named(node, await self.nodes())
         return await drains.resume(await self._link.bus(), self._views.nodes, found, gpu)
 
+    async def _earlier(self, request: Submit, jobs: list[Job]) -> dict[str, Job]:
+        """The jobs that the same request has made before."""
+        if isinstance(request.id, GeneratedId):
+            return {}
+        found = await self.lookup.own(str(request.id))
+        if request.array:
+            found += await self.lookup.own(member_id(str(request.id), 0))
+        # Afterwards would be too late: a longer array's last jobs meet no conflict, and would run.
+        _check_same_request(request, found)
+        if found and request.array:
+            found = await self._views.jobs.rows({job.key for job in jobs})
+        return {job.key: job for job in found if job.state != "rejected"}
+
     async def _explain(self, request: Explain, job: Job) -> Job:
         def is_fresh(found: Job) -> bool:
             return found.state != "queued" or found.standing not in (None, job.standing)
@@ -170,13 +181,30 @@ class BusBackend:
 def _shows(request: Control) -> Callable[[Job], bool]:
     if isinstance(request, Cancel):
         return lambda job: job.reason.startswith("stopping: cancelled")
+    # An operator's change also binds the tenant, even where the job looks the same.
     if isinstance(request, Reprioritise):
-        return lambda job: job.priority == request.priority
-    return lambda job: job.held == isinstance(request, Hold)
+        priority, as_tenant = request.priority, request.as_tenant
+        return lambda job: job.priority == priority and (as_tenant or job.max_priority == priority)
+    if isinstance(request, Hold):
+        return lambda job: job.held and (request.as_tenant or job.held_by_operator)
+    return lambda job: not job.held
 
 
 def _check_same_request(request: Submit, jobs: list[Job]) -> None:
     own_digest = request_digest(request)
     for job in jobs:
-        if job.digest != own_digest and job.state != "rejected":
-            raise BadInput(f"the id {job.id} belongs to a job with a different request; choose another id")
+        if not is_repeat(job.digest, own_digest) and job.state != "rejected":
+            raise _conflict(job)
+
+
+def _as_repeated(job: Job, before: Job) -> Job:
+    # Only the pool can compare the environment of a request that has no `env_digest`.
+    if any(decision.kind == "conflict" and decision not in before.decisions for decision in job.decisions):
+        raise _conflict(job)
+    return job.model_copy(update={"reason": f"{REPEATED}; {job.reason}"})
+
+
+def _conflict(job: Job) -> BadInput:
+    return BadInput(
+        f"the id {job.id} belongs to a job with a different request or environment; choose another id"
+    )

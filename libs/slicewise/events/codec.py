@@ -10,7 +10,8 @@ from pydantic_core import ErrorDetails
 from slicewise.errors import BadInput, suggest
 from slicewise.estimate.run import ModelRun
 from slicewise.events.base import VERSION, Event, digest
-from slicewise.events.requests import MAX_NESTING, MAX_REQUEST_BYTES, Request, Submit
+from slicewise.events.requests import MAX_NESTING, MAX_REQUEST_BYTES, Request
+from slicewise.repeats import env_suffix
 from slicewise.textfile import decode as decode_text
 
 E = TypeVar("E", bound=Event)
@@ -80,9 +81,12 @@ def check_request(fields: dict[str, Any]) -> Request:
 
 
 def request_digest(request: Submit) -> str:
-    """Leaves out the environment, which differs between shells, and defaults, which new releases add."""
-    fields = request.model_dump(exclude={"env", "id"}, exclude_defaults=True)
-    return digest([orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()])
+    """Leaves out defaults, which new releases add, so that the digests of stored jobs stay valid."""
+    fields = request.model_dump(exclude={"env", "env_digest", "id"}, exclude_defaults=True)
+    # Stored digests have this as their default. The suffix counts it.
+    if request.restart == "early":
+        del fields["restart"]
+    return digest([orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()]) + env_suffix(request)
 
 
 def validate(model: type[E], fields: dict[str, Any]) -> E:

@@ -70,6 +70,11 @@ class Submit(_Request):
     priority: Priority = 0
     time_limit: str | float | None = Field(None, description="Per attempt: `2h30m`, or a number of seconds.")
     env: dict[Text, Text] = Field(default_factory=dict, repr=False, description="Environment variables.")
+    env_digest: str | None = Field(
+        None,
+        pattern=r"^[0-9a-f]{8}(\.[0-9a-f]{8}){2}$",
+        description="Set by the client, to tell a repeat from an edited `env`. Other producers leave it out.",
+    )
     workdir: Text | None = Field(None, description="An absolute path on the node. Default: a new folder.")
     image: str | None = Field(None, description="Run it in a container of this image.")
     checkpoints: bool = Field(False, description="The job saves its state when stopped, and resumes from it.")

@@ -11,7 +11,7 @@ from typing import TypeVar
 from slicewise import Client
 from slicewise.errors import BadInput, SlicewiseError, Unavailable
 from slicewise.events.status import Job
-from slicewise.submission import JobOptions
+from slicewise.submission import GeneratedId, JobOptions
 from slicewise_cli.output import printable, tell
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ class Holding:
 @contextmanager
 def holding(client: Client, command: list[str], options: JobOptions) -> Iterator[Holding]:
     # With its id known, a job can be cancelled even if its submission is interrupted.
-    job_id, held = secrets.token_hex(8), None
+    job_id, held = GeneratedId(secrets.token_hex(8)), None
     before = {number: signal.getsignal(number) for number in _LEAVING_SIGNALS}
     for number, handler in before.items():
         # As under `nohup`.

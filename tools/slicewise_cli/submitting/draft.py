@@ -1,6 +1,6 @@
 """A job as a file, a script or the flags describe it, before it is sent."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, cast
@@ -13,6 +13,9 @@ from slicewise_cli.submitting.flags import exported
 
 SIZES = ("memory", "profile", "gpus", "estimate")
 _NOT_OPTIONS = ("command", "array", "pool", "tenant")
+
+MayInherit = Callable[[str | None], bool]
+"""Whether this tenant's jobs get the environment without its being named."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Draft:
     def owner(self) -> tuple[str | None, str | None]:
         return self.fields.get("pool"), self.fields.get("tenant")
 
-    def with_flags(self, flags: dict[str, Any]) -> "Draft":
+    def with_flags(self, flags: dict[str, Any], may_inherit: MayInherit = lambda _: True) -> "Draft":
         own = self.fields
         kept = {name: v for name, v in own.items() if not (name in SIZES and flags.keys() & SIZES)}
         fields = kept | flags
@@ -42,8 +45,12 @@ class Draft:
             raise BadInput(f"--{flag} describes a model; add --model, or put -- before the command")
         into_image = bool(fields.get("image"))
         export, environment = fields.pop("export", "NONE" if into_image else "ALL"), own_environment()
+        # Another tenant may have written the file, so there only the flag's ALL is the user's own wish.
+        inherits = "export" in flags or may_inherit(fields.get("tenant"))
         with blaming(self.origin):
-            sent = exported(export, environment, default_environment(into_image=into_image))
+            sent = exported(
+                export, environment, default_environment(into_image=into_image) if inherits else {}
+            )
         named = exported(export, environment, {}) if "export" in flags else {}
         return Draft(fields | {"env": sent | own.get("env", {}) | named}, self.origin)
 

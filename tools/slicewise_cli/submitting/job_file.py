@@ -13,12 +13,13 @@ from slicewise.estimate.config import read_config
 from slicewise.events.base import NAME_PATTERN, VERSION
 from slicewise.events.codec import check_request
 from slicewise.events.requests import Submit
+from slicewise.submission import GeneratedId
 from slicewise_cli.submitting.draft import SIZES, Draft, blaming
 from slicewise_cli.submitting.yaml_tree import Value, parse_documents
 
 MAX_FILE_JOBS = 1000
 
-_FIELDS = (*Submit.model_fields, "name", "export")
+_FIELDS = (*(name for name in Submit.model_fields if name != "env_digest"), "name", "export")
 _ALIASES = {"class": "job_class", "label": "labels", "environment": "env"}
 _FLAGS = ("checkpoints", "oversubscribe", "hold")
 _NUMBERS = ("version", "gpus", "priority", "retries", "cpus", "array", "locality_penalty", "time_limit")
@@ -217,7 +218,7 @@ def _places_by_name(jobs: list[tuple[Value, dict[str, Any]]]) -> dict[str, int]:
         if (name := fields.pop("name", None)) is not None:
             if not re.fullmatch(NAME_PATTERN, name):
                 raise job.error("name must be a short name of letters, digits, '-' and '_'")
-            fields.setdefault("id", f"{name}-{run}")
+            fields.setdefault("id", GeneratedId(f"{name}-{run}"))
         for known_as in filter(None, (name, fields.get("id"))):
             if (first := places.setdefault(known_as, place)) != place:
                 raise job.error(f"the job on line {jobs[first][0].line} is {known_as!r} too; rename one")

@@ -10,9 +10,10 @@ from slicewise.events.base import DEFAULT
 from slicewise.events.codec import request_digest
 from slicewise.events.requests import Submit
 from slicewise.events.status import Job
+from slicewise.repeats import REPEATED, is_repeat
 from slicewise_cli.job_output import print_output
 from slicewise_cli.job_tables import count_states, most_telling
-from slicewise_cli.output import print_json, tell
+from slicewise_cli.output import local_time, print_json, tell
 from slicewise_cli.submitting.draft import Draft, blaming
 
 Clients = Callable[[str | None, str | None], Client]
@@ -33,11 +34,27 @@ class _Sent:
     def is_rejected(self) -> bool:
         return all(job.state == "rejected" for job in self.jobs)
 
+    @property
+    def is_repeat(self) -> bool:
+        return self.jobs[0].reason.startswith(REPEATED)
+
+    def wait(self) -> None:
+        sent, self.jobs = self.jobs[0], self.client.wait_all(self.jobs)
+        # While the services were down, nobody could compare two requests with this id.
+        if not self.is_rejected and not is_repeat(sent.digest, self.jobs[0].digest):
+            raise BadInput(f"the id {self.name} went to an earlier, different request; choose another id")
+
+
+def may_inherit(client: Client) -> bool:
+    if for_another := client.acts_for_another():
+        tell("Your environment is not sent to another tenant's job; name what it needs with --export.")
+    return not for_another
+
 
 def print_requests(drafts: list[Draft]) -> None:
     """Without the environment, which may hold secrets."""
     for request in [draft.request() for draft in drafts]:
-        print_json(request.model_dump(exclude={"env"}, exclude_defaults=True))
+        print_json(request.model_dump(exclude={"env", "env_digest"}, exclude_defaults=True))
 
 
 def send(drafts: list[Draft], clients: Clients, *, wait: bool, follow: bool, as_json: bool) -> int:
@@ -46,6 +63,8 @@ def send(drafts: list[Draft], clients: Clients, *, wait: bool, follow: bool, as_
     sent = []
     for draft in drafts:
         sent.append(_send(draft, clients(*draft.owner)))
+        if sent[-1].is_repeat:
+            _tell_repeat(sent[-1], waits=wait or follow)
         if not as_json and not sent[-1].is_rejected:
             print(sent[-1].name, file=sys.stderr if follow else sys.stdout, flush=True)
     if not all(job.finished for job in _jobs(sent)):
@@ -56,7 +75,7 @@ def send(drafts: list[Draft], clients: Clients, *, wait: bool, follow: bool, as_
         if follow:
             print_output(each.client, each.jobs[0], each.client.logs(each.jobs[0], follow=True))
         if wait or follow:
-            each.jobs = each.client.wait_all(each.jobs)
+            each.wait()
     _report(sent, as_json)
     return next(filter(None, map(exit_status, _jobs(sent))), 0) if wait or follow else 0
 
@@ -99,15 +118,15 @@ def _check_names(drafts: list[Draft], client: Client) -> None:
                 client.find(name, whole_id=True)
         if _conflicts(request, existing.get(str(request.id))):
             raise BadInput(
-                f"{draft.origin}: the id {request.id} belongs to a job with a different request; "
-                "choose another, or give `name` instead of `id`"
+                f"{draft.origin}: the id {request.id} belongs to a job with a different request or "
+                "environment; choose another, or give `name` instead of `id`"
             )
 
 
 def _conflicts(request: Submit, job: Job | None) -> bool:
     if not job or job.state == "rejected" or (job.pool, job.tenant) != (request.pool, request.tenant):
         return False
-    return job.digest != request_digest(request)
+    return not is_repeat(job.digest, request_digest(request))
 
 
 def _send(draft: Draft, client: Client) -> _Sent:
@@ -116,6 +135,17 @@ def _send(draft: Draft, client: Client) -> _Sent:
         if size is None:
             return _Sent(client, [client.submit(command, **draft.options)], is_array=False)
         return _Sent(client, client.submit_array(command, size, **draft.options), is_array=True)
+
+
+def _tell_repeat(each: _Sent, *, waits: bool) -> None:
+    """An earlier job that will not succeed must not pass for a new one. Waiting gives its own status."""
+    job = most_telling(each.jobs)
+    told = f"{each.name} was submitted before, at {local_time(job.submitted_s)}, so nothing new was started"
+    is_over = all(found.finished or "stopping: cancelled" in found.reason for found in each.jobs)
+    if is_over and job.state != "succeeded" and not waits:
+        end = "failed" if job.state == "failed" else "was cancelled"
+        raise BadInput(f"{told}, and it {end}; to run it again, choose another id")
+    tell(f"{told}; to run it again, choose another id.")
 
 
 def _jobs(sent: list[_Sent]) -> list[Job]:
@@ -137,6 +167,6 @@ def _report(sent: list[_Sent], as_json: bool) -> None:
 def _tell_state(jobs: list[Job]) -> None:
     job = most_telling(jobs)
     if len(jobs) == 1:
-        tell(f"{job.state}: {job.reason}")
+        tell(f"{job.state}: {job.reason.removeprefix(f'{REPEATED}; ')}")
     else:
         tell(count_states(jobs) + ("" if job.state == "succeeded" else f"; {job.id}: {job.reason}"))

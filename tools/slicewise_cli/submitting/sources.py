@@ -14,7 +14,7 @@ from slicewise.events.status import Node
 from slicewise.submission import absolute
 from slicewise.textfile import decode
 from slicewise_cli.output import tell
-from slicewise_cli.submitting.draft import Draft
+from slicewise_cli.submitting.draft import Draft, MayInherit
 
 MAX_JOB_FILE_BYTES = 2**20
 _SCRIPT_SUFFIXES = (".sbatch", ".slurm")
@@ -33,11 +33,14 @@ class Asked:
     pool: str | None
     """This and `tenant` may come from the environment, which a file overrides."""
     tenant: str | None
+    may_inherit: MayInherit
     on_each_node: bool = False
 
     def over(self, draft: Draft) -> Draft:
         draft = replace(draft, fields={"pool": self.pool, "tenant": self.tenant} | draft.fields)
-        return draft.with_flags(self.flags | ({"command": self.words} if self.words else {}))
+        return draft.with_flags(
+            self.flags | ({"command": self.words} if self.words else {}), self.may_inherit
+        )
 
 
 def read_drafts(file: str | None, asked: Asked, nodes: Nodes) -> tuple[list[Draft], bool]:
@@ -122,7 +125,14 @@ def _script_draft(name: str, text: str, asked: Asked, nodes: Nodes) -> tuple[lis
 
     script = Script.read(text, name)
     flags = {"tenant": asked.tenant} | asked.flags
-    draft = script.draft(asked.words, flags, nodes(), pool=asked.pool, on_each_node=asked.on_each_node)
+    draft = script.draft(
+        asked.words,
+        flags,
+        nodes(),
+        pool=asked.pool,
+        on_each_node=asked.on_each_node,
+        may_inherit=asked.may_inherit,
+    )
     draft.request()
     for note in script.notes:
         tell(note)

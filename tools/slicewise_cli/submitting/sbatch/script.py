@@ -13,8 +13,8 @@ from slicewise.errors import BadInput
 from slicewise.events.base import DEFAULT, Restart, digest
 from slicewise.events.requests import MAX_ARRAY_JOBS, MAX_PRIORITY
 from slicewise.events.status import Node
-from slicewise.submission import absolute
-from slicewise_cli.submitting.draft import SIZES, Draft, blaming
+from slicewise.submission import GeneratedId, absolute
+from slicewise_cli.submitting.draft import SIZES, Draft, MayInherit, blaming
 from slicewise_cli.submitting.sbatch import hardware, values
 from slicewise_cli.submitting.sbatch.directives import Directives, read_directives
 from slicewise_cli.submitting.sbatch.launcher import as_ranges, interpreter_of, launch
@@ -67,6 +67,7 @@ class Script:
         *,
         pool: str | None = None,
         on_each_node: bool = False,
+        may_inherit: MayInherit = lambda _: True,
     ) -> Draft:
         """`nodes` are those of every pool, and `pool` is the one for a script that names none."""
         found, shape = self.found, read_shape(self.found)
@@ -85,7 +86,7 @@ class Script:
         name = found.values.get("job-name") or Path(found.source).name
         folder = absolute((fields | flags).get("workdir", "."))
         fields["workload"] = f"{name[:100]}-{digest([ascii([folder, self.text, arguments])])[:8]}"
-        fields = Draft(fields, found.source).with_flags(flags).fields
+        fields = Draft(fields, found.source).with_flags(flags, may_inherit).fields
         settings = _settings(found, shape, fields, on_each_node) | {"ranges": as_ranges(indices)}
         fields["command"], carried = launch(self.text, found, settings, arguments)
         # Those of a job that this was submitted from would pass for its own.
@@ -96,7 +97,7 @@ class Script:
 
 def _new_id() -> str:
     """A number, since scripts do sums with it."""
-    return str(10 ** (_ID_DIGITS - 1) + secrets.randbelow(9 * 10 ** (_ID_DIGITS - 1)))
+    return GeneratedId(10 ** (_ID_DIGITS - 1) + secrets.randbelow(9 * 10 ** (_ID_DIGITS - 1)))
 
 
 def _number(job_id: str) -> int:
