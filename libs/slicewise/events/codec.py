@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 from slicewise.errors import BadInput, suggest
 from slicewise.estimate.run import ModelRun
 from slicewise.events.base import VERSION, Event, digest
-from slicewise.events.requests import MAX_NESTING, MAX_REQUEST_BYTES, Request
+from slicewise.events.requests import MAX_NESTING, MAX_REQUEST_BYTES, Request, Submit
 from slicewise.repeats import env_suffix
 from slicewise.textfile import decode as decode_text
 
