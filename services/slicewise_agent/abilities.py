@@ -27,7 +27,7 @@ def _users() -> Ability:
     if os.geteuid() == 0:
         return Ability("users", True, "jobs can run as their tenants' users")
     return Ability(
-        "users", False, "jobs can run only as this user; run the agent as root to keep tenants apart"
+        "users", False, "only operators' jobs can run, as this user; for tenants, run the agent as root"
     )
 
 

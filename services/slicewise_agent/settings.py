@@ -7,6 +7,7 @@ from slicewise.events.base import DEFAULT
 from slicewise.events.inbox import HostReport
 from slicewise_agent.cgroups import Cgroups
 from slicewise_agent.containers import Runtime
+from slicewise_agent.users import UserPolicy
 
 LOOPBACK = "127.0.0.1"
 MAX_LOG_BYTES = GIB // 4
@@ -29,8 +30,7 @@ class AgentSettings:
     activity_window_s: float = 60
     activity_repeat_s: float = 300
     host: HostReport = field(default_factory=lambda: HostReport(LOOPBACK))
-    allow_root: bool = True
-    default_user: str | None = None
+    users: UserPolicy = field(default_factory=UserPolicy)
     runtime: Runtime | None = None
     cgroups: Cgroups | None = None
     """None turns limits off."""

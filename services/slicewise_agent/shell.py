@@ -246,9 +246,10 @@ class _Incarnation:
             child.let_go()
 
     async def _enter(self, launch: local.Launch) -> tuple[Entry, dict[str, Any]]:
-        named_user = await self._accounts.user_of(tenant_of(launch.start.attempt.job))
+        tenant = await self._accounts.tenant(tenant_of(launch.start.attempt.job))
+        user = await self._agent.starter.user_of(tenant, self._accounts.with_users())
         key = launch.assignment.attempt.key
-        prepared = await self._agent.starter.prepare(launch.start, launch.assignment, named_user)
+        prepared = await self._agent.starter.prepare(launch.start, launch.assignment, user)
         entry = self._entries[key] = self._agent.journal.add(launch.assignment, prepared.setup)
         if halt := self._early_halts.pop(key, None):
             entry.halt(halt)

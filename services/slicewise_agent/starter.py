@@ -2,11 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from functools import partial
 
 from slicewise.bus.runner import log
 from slicewise.errors import BadInput, Unavailable
-from slicewise.events.base import tenant_of
 from slicewise.events.commands import Start
 from slicewise.gpu.mps_daemon import PIPE_VARIABLE
 from slicewise_agent import job_folders
@@ -20,7 +20,7 @@ from slicewise_agent.limits import limits_of
 from slicewise_agent.obstacles import obstacle
 from slicewise_agent.orders import Prepared
 from slicewise_agent.settings import AgentSettings
-from slicewise_agent.users import User, tenants_user
+from slicewise_agent.users import Tenant, User, by_uid, tenants_user
 
 _REMEMBER_USERS_S = 10
 
@@ -38,16 +38,18 @@ class Starter:
             node_tasks=node_tasks(),
             memory_scale=settings.memory_scale,
         )
-        self._users: dict[str | None, User | None] = {}
+        self._users: dict[Tenant, User | None] = {}
+        self._with_users: Sequence[Tenant] = ()
+        self._holders: dict[int, list[Tenant]] = {}
         self._users_expire_s = 0.0
+        self._users_turn = asyncio.Lock()
         self._traits: Traits | None = None
         self._devices = DeviceList()
         self._laid_out = False
 
-    async def prepare(self, start: Start, assignment: Assignment, named_user: str | None) -> Prepared:
-        """All that may have to wait."""
+    async def prepare(self, start: Start, assignment: Assignment, user: User | None) -> Prepared:
+        """It may have to wait."""
         settings = self._settings
-        user = await self._user(tenant_of(start.attempt.job), named_user)
         if (user or start.image) and PIPE_VARIABLE in dict(assignment.variables):
             raise BadInput(
                 f"{settings.node} shares its GPUs through MPS, which serves only plain processes of the "
@@ -89,17 +91,19 @@ class Starter:
             except Unavailable as error:
                 log.warning("could not list the devices for containers", cause=str(error))
 
-    async def _user(self, tenant: str, named: str | None) -> User | None:
-        settings = self._settings
-        if time.monotonic() > self._users_expire_s:
-            self._users, self._users_expire_s = {}, time.monotonic() + _REMEMBER_USERS_S
-        known = self._users
-        if named not in known:
-            choose = partial(
-                tenants_user, tenant, settings.node, named, settings.default_user, settings.allow_root
-            )
-            known[named] = await asyncio.to_thread(choose) if named or settings.default_user else choose()
-        return known[named]
+    async def user_of(self, tenant: Tenant, with_users: Sequence[Tenant]) -> User | None:
+        """None is the agent's own."""
+        choose = partial(tenants_user, tenant, self._settings.node, self._settings.users)
+        if not (tenant.user or self._settings.users.default_user):
+            return choose({})
+        async with self._users_turn:
+            if with_users is not self._with_users or time.monotonic() > self._users_expire_s:
+                self._holders = await asyncio.to_thread(by_uid, with_users)
+                self._users, self._with_users = {}, with_users
+                self._users_expire_s = time.monotonic() + _REMEMBER_USERS_S
+            if tenant not in self._users:
+                self._users[tenant] = await asyncio.to_thread(choose, self._holders)
+            return self._users[tenant]
 
     async def _ready_runtime(self, start: Start) -> Traits:
         if not (runtime := self._settings.runtime):

@@ -94,8 +94,8 @@ class Node:
                 assert not self._task.done(), self._task.exception()
                 self._heard += [_decode(record.value) for record in await self._inbox.read(0.2)]
 
-    async def add_tenant(self, name, user):
-        await publish(self.bus, [Account(name=name, user=str(user))])
+    async def add_tenant(self, name, user, **fields):
+        await publish(self.bus, [Account(name=name, user=user and str(user), **fields)])
 
     async def command(self, kind, **fields):
         header = {"pool": "default", "node": "n", "incarnation": self.inventory.incarnation}

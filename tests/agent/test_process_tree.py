@@ -5,6 +5,7 @@ import pytest
 
 from slicewise.events.inbox import Heartbeat
 from slicewise_agent.accounts import Accounts
+from slicewise_agent.users import Tenant
 from tests.agent.rig import is_alive, running_node, until
 
 # A daemon without parent or environment, and a worker in a session of its own. Both ignore SIGTERM.
@@ -104,8 +105,9 @@ async def test_a_start_that_fails_leaves_its_slice_to_the_next_job(folder):
 async def test_a_stop_that_comes_while_a_start_is_prepared_keeps_it_from_running(folder, monkeypatch):
     async def slow_answer(*_):
         await node.next(Heartbeat, lambda beat: beat.sequence == 2)
+        return Tenant("default", is_owner=True)
 
-    monkeypatch.setattr(Accounts, "user_of", slow_answer)
+    monkeypatch.setattr(Accounts, "tenant", slow_answer)
     async with running_node(folder) as node:
         attempt = await node.start(f"touch {folder}/ran")
         await node.stop(attempt, grace_s=600)

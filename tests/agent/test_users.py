@@ -20,7 +20,7 @@ from slicewise.events.telemetry import Sample
 from slicewise_agent.accounts import open_accounts
 from slicewise_agent.job_folders import default_jobs_folder
 from slicewise_agent.job_reports import read_report
-from slicewise_agent.users import find_user, tenants_user
+from slicewise_agent.users import Tenant, UserPolicy, find_user, tenants_user
 from tests.agent.rig import ADA, BOB, as_root, owned, running_node, until
 
 WAITS = "echo ready; until [ -e go ]; do sleep 0.02; done"
@@ -41,30 +41,36 @@ async def node(folder, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("own_uid", "named", "default", "allow_root", "expected"),
+    ("own_uid", "is_owner", "named", "policy", "expected"),
     [
-        (0, "7:8", "9", False, 7),
-        (0, None, "9", False, 9),
-        (0, None, None, True, None),
-        (0, None, None, False, "has no Unix user on n.*tenant add t --user USER.*--default-user"),
-        (0, "root", "9", False, "--allow-root"),
-        (0, "00:5", None, False, "--allow-root"),
-        (0, "no-such-user", "9", True, "there is no user 'no-such-user'"),
-        (0, "4294967295", None, True, "there is no user or group"),
-        (0, "7:4294967296", None, True, "there is no user or group"),
-        (7, None, None, False, None),
-        (7, "7", None, False, None),
-        (7, "8", None, True, "is not root, so it cannot run jobs as 8"),
-        (7, "root", None, True, "is not root"),
+        (0, False, "7:8", UserPolicy(False, "9"), 7),
+        (0, True, None, UserPolicy(False, "9"), 9),
+        (0, False, None, UserPolicy(True, "9"), "no Unix user.*tenant set t --user USER"),
+        (0, False, None, UserPolicy(False, "9", share_default_user=True), 9),
+        (0, True, None, UserPolicy(True), None),
+        (0, False, None, UserPolicy(True), "no Unix user"),
+        (0, True, None, UserPolicy(False), "--allow-root.*tenant set t --user USER.*--default-user"),
+        (0, False, "root", UserPolicy(True), None),
+        (0, False, "root", UserPolicy(False, "9"), "--allow-root"),
+        (0, False, "00:5", UserPolicy(False), "--allow-root"),
+        (0, False, "no-such-user", UserPolicy(True, "9"), "there is no user 'no-such-user'"),
+        (0, False, "4294967295", UserPolicy(), "there is no user or group"),
+        (0, False, "7:4294967296", UserPolicy(), "there is no user or group"),
+        (7, True, None, UserPolicy(False), None),
+        (7, True, "7", UserPolicy(False), None),
+        (7, False, None, UserPolicy(), "as the agent's user.*as root.*tenant set t --operator"),
+        (7, False, "7", UserPolicy(), "as the agent's user"),
+        (7, False, "8", UserPolicy(), "is not root, so it cannot run jobs as 8"),
+        (7, True, "root", UserPolicy(), "is not root"),
     ],
 )
-def test_whose_job_it_is(monkeypatch, own_uid, named, default, allow_root, expected):
+def test_whose_job_it_is(monkeypatch, own_uid, is_owner, named, policy, expected):
     monkeypatch.setattr(os, "geteuid", lambda: own_uid)
     if isinstance(expected, str):
         with pytest.raises(BadInput, match=expected):
-            tenants_user("t", "n", named, default, allow_root)
+            tenants_user(Tenant("t", is_owner, named), "n", policy, {})
     else:
-        user = tenants_user("t", "n", named, default, allow_root)
+        user = tenants_user(Tenant("t", is_owner, named), "n", policy, {})
         assert (user and user.uid) == expected
 
 
@@ -93,7 +99,7 @@ async def test_a_job_has_its_users_identity_and_no_way_back(node):
 @as_root
 async def test_a_tenant_without_a_user_fails_at_once_or_runs_as_the_default(node, folder):
     ended = await node.run(f"touch {folder}/ran", tenant="eve")
-    assert (ended.outcome, "slicewise tenant add eve --user" in ended.reason) == ("failed", True)
+    assert (ended.outcome, "slicewise tenant set eve --user" in ended.reason) == ("failed", True)
     assert not (folder / "ran").exists()
     async with running_node(
         owned(folder / "other", 0, 0o755), allow_root=False, default_user=str(BOB)
@@ -208,7 +214,8 @@ async def test_an_account_is_known_as_soon_as_it_is_written_and_a_damaged_one_is
         await bus.create([topics.ACCOUNTS])
         async with open_accounts(bus) as accounts:
             await publish(bus, [Account(name="ada", user="7")])
-            assert await asyncio.gather(*map(accounts.user_of, ("ada", "bob"))) == ["7", None]
+            found = await asyncio.gather(*map(accounts.tenant, ("ada", "bob")))
+            assert found == [Tenant("ada", is_owner=False, user="7"), Tenant("bob", is_owner=True)]
             await bus.send([Message("accounts", "eve", b'{"version": 99}')])
             with pytest.raises(BadInput, match="eve cannot be read"):
-                await accounts.user_of("eve")
+                await accounts.tenant("eve")

@@ -42,9 +42,18 @@ from slicewise_cli.serve_agent import (
     NoLimits,
     ObserveOnly,
     RuntimeName,
+    ShareDefaultUser,
     SwitchMig,
 )
-from slicewise_cli.serve_gateway import AllowedHosts, Listen, LocalUsers, Socket, TlsCert, TlsKey
+from slicewise_cli.serve_gateway import (
+    AllowedHosts,
+    AllowPlainHttp,
+    Listen,
+    LocalUsers,
+    Socket,
+    TlsCert,
+    TlsKey,
+)
 
 
 def dev(
@@ -74,9 +83,10 @@ def dev(
     keep_finished: KeepFinishedOption = KEEP_FINISHED,
     allow_root: Annotated[
         bool,
-        typer.Option("--allow-root/--no-allow-root", help="As root, run jobs that have no user as root."),
+        typer.Option("--allow-root/--no-allow-root", help="As root, run your own jobs as root."),
     ] = True,
     default_user: DefaultUser = None,
+    share_default_user: ShareDefaultUser = False,
     jobs_folder: JobsFolder = None,
     runtime: RuntimeName = None,
     no_limits: NoLimits = False,
@@ -86,12 +96,13 @@ def dev(
     listen: Listen = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
+    allow_plain_http: AllowPlainHttp = False,
     allowed_hosts: AllowedHosts = None,
     local_users: LocalUsers = False,
     socket_path: Socket = None,
     bus: BusOption = None,
 ) -> None:
-    """Run every service in this process, and jobs as you. As root, it runs tenants' jobs as their users.
+    """Run every service in this process, and your jobs as you. Only as root does it run tenants' jobs.
 
     Without --emulate or --gpus it takes the real GPUs in CUDA_VISIBLE_DEVICES, or all of them.
     """

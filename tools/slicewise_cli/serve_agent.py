@@ -24,9 +24,17 @@ Labels = Annotated[
     list[str] | None,
     typer.Option("--label", metavar="KEY=VALUE", help="A label that jobs can ask for. Repeatable."),
 ]
-AllowRoot = Annotated[bool, typer.Option("--allow-root", help="Let a root agent run jobs as root.")]
+AllowRoot = Annotated[
+    bool, typer.Option("--allow-root", help="Let a root agent run operators' jobs as root.")
+]
 DefaultUser = Annotated[
-    str | None, typer.Option(metavar="USER", help="For tenants without a user: a name, or UID[:GID].")
+    str | None, typer.Option(metavar="USER", help="For operators' jobs: a name, or UID[:GID].")
+]
+ShareDefaultUser = Annotated[
+    bool,
+    typer.Option(
+        "--share-default-user", help="Run all tenants without a user as that one, open to each other."
+    ),
 ]
 JobsFolder = Annotated[
     Path | None,
@@ -66,6 +74,7 @@ def agent(
     address: Address = None,
     allow_root: AllowRoot = False,
     default_user: DefaultUser = None,
+    share_default_user: ShareDefaultUser = False,
     jobs_folder: JobsFolder = None,
     runtime: RuntimeName = None,
     no_limits: NoLimits = False,

@@ -29,7 +29,7 @@ from slicewise_agent.job_folders import unsuitable
 from slicewise_agent.journal import Journal
 from slicewise_agent.settings import LOOPBACK, MAX_KEPT_BYTES, MAX_KEPT_S, MAX_LOG_BYTES, AgentSettings
 from slicewise_agent.shell import Agent
-from slicewise_agent.users import choose_user
+from slicewise_agent.users import UserPolicy, choose_user
 from slicewise_cli.options import check_range
 from slicewise_cli.output import tell
 from slicewise_cli.pools import pool_name
@@ -62,6 +62,7 @@ class NodeOptions:
     mps: bool = False
     allow_root: bool = True
     default_user: str | None = None
+    share_default_user: bool = False
     jobs_folder: Path | None = None
     runtime: str | None = None
     no_limits: bool = False
@@ -127,26 +128,22 @@ def describe(options: NodeOptions) -> None:
     if os.geteuid() or options.observe_only or options.default_user:
         return
     if options.allow_root:
-        tell(
-            "Tenants without a user run jobs as root, so whoever can write to the bus has root on this node."
-        )
+        tell("Operators' jobs run as root, so whoever can write to the bus has root on this node.")
     else:
         tell("Only tenants with a user can run jobs: see `slicewise tenant add` and --default-user.")
 
 
 def _isolation(options: NodeOptions) -> AgentSettings:
     """The settings that all nodes share."""
-    if options.default_user is not None:
-        _named(
-            "--default-user", partial(choose_user, allow_root=options.allow_root), options.default_user, None
-        )
+    choose = partial(choose_user, allow_root=options.allow_root)
+    if not _named("--default-user", choose, options.default_user, None) and options.share_default_user:
+        raise BadInput("--share-default-user needs a --default-user other than the agent's own; name one")
     max_log_mib = _named("--max-log", parse_memory_mib, options.max_log, MAX_LOG_BYTES // MIB)
     if max_log_mib < MIN_LOG_MIB:
         raise BadInput(f"--max-log must be at least {MIN_LOG_MIB}MiB")
     return AgentSettings(
         "",
-        allow_root=options.allow_root,
-        default_user=options.default_user,
+        users=UserPolicy(options.allow_root, options.default_user, options.share_default_user),
         runtime=find_runtime(options.runtime),
         max_log_bytes=max_log_mib * MIB,
         keep_s=_named("--keep-for", parse_duration_s, options.keep_for, MAX_KEPT_S),
