@@ -1,5 +1,10 @@
 # This machine's real GPUs, through the NVIDIA Container Toolkit:
-#   docker compose -f docker-compose.yml -f docker-compose.gpu.yml up --build
+#   TRUST_EVERY_USER_AND_JOB=yes docker compose -f docker-compose.yml -f docker-compose.gpu.yml up --build
+x-chosen: >-
+  ${TRUST_EVERY_USER_AND_JOB:?set it to yes if every user and job on this machine may run commands in a
+  privileged container, through a broker without logins, and if jobs may end with that container. Otherwise
+  use deploy/systemd/slicewise-node.service}
+
 services:
   agent:
     command: >-

@@ -80,7 +80,7 @@ services:
 
   gateway:
     <<: *service
-    command: serve gateway --listen 0.0.0.0:7600 --allow-host gateway
+    command: serve gateway --listen 0.0.0.0:7600 --allow-host gateway --allow-plain-http
     ports:
       - 127.0.0.1:7600:7600
 

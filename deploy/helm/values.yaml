@@ -16,9 +16,10 @@ kafka:
   tls: false
   # A Secret with ca.crt. It turns TLS on.
   caSecret: ""
-  # SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN, if each service's kafkaSecret has `username` and `password`;
-  # certificate, if it has tls.crt and tls.key; none, for a broker that asks for no login.
-  login: none
+  # Required: SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN, if each service's kafkaSecret has `username` and
+  # `password`; certificate, if it has tls.crt and tls.key; none, for a broker that asks for no login,
+  # through which every job and pod that reaches it can run commands as any tenant.
+  login: ""
 
 logFormat: json
 logLevel: info
@@ -31,7 +32,7 @@ pools:
   - name: default
     nodeSelector: {slicewise/pool: default}
     placementFlags: {}
-    agentFlags: {gpus: all, default-user: slicewise}
+    agentFlags: {gpus: all}
 
 admission:
   replicas: 2
@@ -59,13 +60,19 @@ gateway:
   serviceType: ClusterIP
   # Names that it is reached by, beyond its Service's, such as an Ingress's.
   hosts: []
-  # A Secret with tls.crt and tls.key. Without one it speaks plain HTTP.
+  # Required, one of the two: a Secret with tls.crt and tls.key, or true, which sends tokens in clear.
   tlsSecret: ""
+  allowPlainHttp: false
 
 # Jobs run inside the agent's container, and END WHENEVER IT DOES.
 agent:
   # false, where systemd runs the agents.
   enabled: true
+  # Required, if enabled: true accepts that a node's jobs end with its agent's pod.
+  jobsEndWithPod: false
+  # Required, if enabled: perTenant, where a tenant's jobs run only as its own user; or shared, where
+  # all tenants without one run as `default-user` (slicewise), and can read each other's secrets.
+  jobUsers: ""
   kafkaSecret: slicewise-agent
   # One built on slicewise's, with what jobs need. Default: the services' image.
   image: ""

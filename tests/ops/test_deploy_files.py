@@ -13,12 +13,19 @@ from slicewise import __version__
 from slicewise.bus import topics
 from slicewise.bus.kafka_address import KafkaAddress
 from slicewise_cli import pools
+from tests import broker
 from tests.ops.deployment import DEPLOY, compose_services, run_tool
 from tests.ops.dry_run import ROOT, options
 
 SERVICES = set(ROOT.commands["serve"].commands)
 GPU_FILE = "docker-compose.gpu.yml"
-REQUIRED = {"image": {"repository": "registry.test/slicewise"}, "kafka": {"brokers": ["a:9093", "b:9093"]}}
+BROKERS = {"brokers": ["a:9093", "b:9093"]}
+REQUIRED = {
+    "image": {"repository": "registry.test/slicewise"},
+    "kafka": BROKERS | {"login": "none"},
+    "gateway": {"allowPlainHttp": True},
+    "agent": {"jobsEndWithPod": True, "jobUsers": "perTenant"},
+}
 EVERYTHING = {
     "pools": [
         {
@@ -67,13 +74,17 @@ def test_slicewise_accepts_composes_commands(accepted, overrides):
         assert accepted(service["command"], service["environment"])["metrics"] == ("0.0.0.0", 7601)
 
 
-def test_compose_accepts_its_files_and_publishes_only_on_loopback():
+def test_compose_accepts_its_files_and_publishes_only_on_loopback(monkeypatch):
     files = ["-f", "docker-compose.yml", "-f", GPU_FILE]
+    refused = run_tool("docker-compose", *files, "config", check=False)
+    assert refused.returncode and "TRUST_EVERY_USER_AND_JOB" in refused.stderr
+    monkeypatch.setenv("TRUST_EVERY_USER_AND_JOB", "yes")
     services = yaml.safe_load(run_tool("docker-compose", *files, "config").stdout)["services"]
     ports = {
         (port["host_ip"], port["target"]) for each in services.values() for port in each.get("ports", [])
     }
     assert ports == {("127.0.0.1", 7600), ("127.0.0.1", 9092)}
+    assert services["kafka"]["image"] == f"apache/kafka:{broker.VERSION}"
     # Either would make --scale fail.
     assert not {"ports", "container_name"} & services["predictor"].keys()
 
@@ -126,6 +137,33 @@ def _check_extras(specs):
 def test_helm_accepts_the_chart_and_refuses_a_wrong_value(helm):
     helm("lint", "--strict", **EVERYTHING)
     assert "replcas" in helm("template", check=False, placement={"replcas": 3}).stderr
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"kafka": BROKERS}, ["kafka.login"]),
+        ({"gateway": {}}, ["gateway.tlsSecret", "gateway.allowPlainHttp"]),
+        ({"agent": {"jobUsers": "shared"}}, ["agent.enabled", "agent.jobsEndWithPod"]),
+        ({"agent": {"jobsEndWithPod": True}}, ["agent.jobUsers"]),
+        ({"kafka": BROKERS, "agent": {"jobsEndWithPod": True}}, ["kafka.login", "agent.jobUsers"]),
+        ({"agent": {"enabled": False}}, []),
+    ],
+)
+def test_the_chart_renders_nothing_until_the_operator_has_chosen(helm, values, named):
+    done = helm("template", check=False, **values)
+    assert re.findall(r"\b(?:kafka|gateway|agent)\.[a-z]\w+", done.stderr) == named
+    assert (bool(done.returncode), bool(done.stdout)) == (bool(named), not named)
+
+
+@pytest.mark.parametrize(
+    ("users", "expected"), [("perTenant", (None, False)), ("shared", ("slicewise", True))]
+)
+def test_tenants_share_a_user_only_if_that_is_chosen(helm, accepted, users, expected):
+    made = yaml.safe_load_all(helm("template", agent=REQUIRED["agent"] | {"jobUsers": users}).stdout)
+    [agent] = [each["spec"]["template"]["spec"] for each in made if each and each["kind"] == "DaemonSet"]
+    found = accepted(agent["containers"][0]["args"], {})
+    assert (found["default_user"], found["share_default_user"]) == expected
 
 
 def test_the_chart_is_of_this_version():

@@ -23,8 +23,12 @@ mounts:
 {{- range $agent.enabled | ternary .Values.pools list }}
 {{- $it := include "slicewise.agentExtras" $agent | fromYaml }}
 {{- $_ := set $it "root" $ }}
-{{- $_ = merge $it (dict "component" "agent" "pool" .name "flags" .agentFlags) }}
-{{- $_ = required (printf "give pool %s agentFlags, such as {gpus: all}" .name) .agentFlags }}
+{{- $flags := deepCopy (required (printf "give pool %s agentFlags, such as {gpus: all}" .name) .agentFlags) }}
+{{- if eq $agent.jobUsers "shared" }}
+{{- $_ = set $flags "share-default-user" true }}
+{{- if not (hasKey $flags "default_user") }}{{ $_ = merge $flags (dict "default-user" "slicewise") }}{{ end }}
+{{- end }}
+{{- $_ = merge $it (dict "component" "agent" "pool" .name "flags" $flags) }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet

@@ -8,6 +8,8 @@
 {{- $flags = merge $flags (dict "tls-cert" "/etc/slicewise/tls/tls.crt" "tls-key" "/etc/slicewise/tls/tls.key") }}
 {{- $_ := set $it "volumes" (list (dict "name" "tls" "secret" (dict "secretName" . "defaultMode" 288))) }}
 {{- $_ = set $it "mounts" (list (dict "name" "tls" "mountPath" "/etc/slicewise/tls" "readOnly" true)) }}
+{{- else }}
+{{- $_ := set $flags "allow-plain-http" $gateway.allowPlainHttp }}
 {{- end }}
 {{- include "slicewise.deployment" (set $it "flags" (merge $flags $gateway.flags)) }}
 ---
