@@ -1,11 +1,12 @@
 """Who is asking, and what they may see and do."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from slicewise.errors import BadInput
 from slicewise.events.accounts import Account
 from slicewise.events.base import tenant_of
-from slicewise.events.status import GpuStatus, Node
+from slicewise.events.status import GpuStatus, Job, Node, why_not_allowed
 from slicewise_gateway.job_index import Shelf
 from slicewise_gateway.mirror import Mirror
 from slicewise_gateway.problems import Refusal
@@ -54,6 +55,14 @@ class Caller:
             account.check_priority(priority)
         except BadInput as error:
             raise Refusal(403, str(error)) from None
+
+    def require_change(
+        self, jobs: Iterable[Job], held: bool | None = None, priority: int | None = None
+    ) -> None:
+        """A tenant may not undo an operator's change."""
+        causes = (why_not_allowed(job, held, priority) for job in jobs if not job.finished)
+        if not self.operator and (cause := next(filter(None, causes), "")):
+            raise Refusal(403, cause)
 
     def _shown_gpu(self, gpu: GpuStatus) -> GpuStatus:
         slices = (

@@ -88,7 +88,8 @@ def test_twenty_users_share_a_node_without_tokens(node, cli):
     curl(20003, "/jobs", {"id": "left", "command": ["id", "-u"], "hold": True})
     cli("tenant", "remove", "user20003")
     assert "no tenant has the user 20003" in curl(20003, "/jobs")
-    assert node.output(node.client.wait(node.client.release("left")[0], 60)) == "20003\n"
+    [left] = node.client.release(node.client.job("left"))
+    assert node.output(node.client.wait(left, 60)) == "20003\n"
 
 
 def test_dev_takes_a_free_port_only_in_place_of_the_default(monkeypatch):

@@ -10,7 +10,7 @@ from slicewise.events.base import ID_PATTERN
 from slicewise.events.codec import check_request, validate
 from slicewise.events.requests import Cancel, Control, Explain, Hold, Release, Reprioritise, Submit
 from slicewise.events.status import Job, JobState
-from slicewise.job_names import Named, one_job
+from slicewise.job_names import Named, check_meant, one_job
 from slicewise_gateway import listing
 from slicewise_gateway.bodies import Fields, many, one
 from slicewise_gateway.context import CallerDep, ContextDep
@@ -29,6 +29,14 @@ async def _named(
 
 
 NamedDep = Annotated[Named, Depends(_named)]
+
+
+async def _to_change(named: NamedDep, scope: ScopeDep) -> Named:
+    check_meant(named.id, named, scope.home[1])
+    return named
+
+
+ToChangeDep = Annotated[Named, Depends(_to_change)]
 
 
 @router.post("/jobs", status_code=201, response_model=Jobs, openapi_extra=taking(Submit))
@@ -76,7 +84,9 @@ async def list_jobs(
 
 @router.get("/find", response_model=Found)
 async def find(
-    name: Annotated[str, Query(description="The id of a job or an array, or a unique start of one.")],
+    name: Annotated[
+        str, Query(description="The id of a job or an array, or 8 or more characters of a generated id.")
+    ],
     backend: BackendDep,
 ) -> Response:
     """Find the one job, or an array's jobs in order."""
@@ -91,28 +101,37 @@ async def get_job(named: NamedDep) -> Response:
 
 
 @router.post("/jobs/{id}/cancel", response_model=Jobs)
-async def cancel(named: NamedDep, backend: BackendDep) -> Response:
+async def cancel(named: ToChangeDep, backend: BackendDep) -> Response:
     """End a job or an array. A running job takes a moment more to end."""
     return many("jobs", await _ask(backend, Cancel, named))
 
 
 @router.post("/jobs/{id}/hold", response_model=Jobs)
-async def hold(named: NamedDep, backend: BackendDep) -> Response:
+async def hold(named: ToChangeDep, caller: CallerDep, backend: BackendDep) -> Response:
     """Keep a job or an array from starting. A running job is stopped only if it checkpoints."""
-    return many("jobs", await _ask(backend, Hold, named))
+    return many("jobs", await _ask(backend, Hold, named, as_tenant=not caller.operator))
 
 
 @router.post("/jobs/{id}/release", response_model=Jobs)
-async def release(named: NamedDep, backend: BackendDep) -> Response:
+async def release(named: ToChangeDep, caller: CallerDep, backend: BackendDep) -> Response:
     """Let a held job or array start."""
-    return many("jobs", await _ask(backend, Release, named))
+    caller.require_change(named.jobs, held=False)
+    jobs = await _ask(backend, Release, named, as_tenant=not caller.operator)
+    # An operator may have come in between.
+    caller.require_change(jobs, held=False)
+    return many("jobs", jobs)
 
 
 @router.post("/jobs/{id}/reprioritise", response_model=Jobs, openapi_extra=taking(NewPriority))
-async def reprioritise(named: NamedDep, fields: Fields, caller: CallerDep, backend: BackendDep) -> Response:
+async def reprioritise(
+    named: ToChangeDep, fields: Fields, caller: CallerDep, backend: BackendDep
+) -> Response:
     """Give a job or an array another priority."""
     caller.require_priority(priority := validate(NewPriority, fields).priority)
-    return many("jobs", await _ask(backend, Reprioritise, named, priority=priority))
+    caller.require_change(named.jobs, priority=priority)
+    jobs = await _ask(backend, Reprioritise, named, priority=priority, as_tenant=not caller.operator)
+    caller.require_change(jobs, priority=priority)
+    return many("jobs", jobs)
 
 
 @router.post("/jobs/{id}/explain", response_model=Job)
