@@ -36,6 +36,7 @@ _LIMITS = {
         ("Its open requests and streams", "slicewise_gateway.throttle.MAX_OPEN_REQUESTS"),
         ("Logs among those", "slicewise_gateway.throttle.MAX_OPEN_LOGS"),
         ("Its tokens", "slicewise.backends.bus_accounts.MAX_TOKENS"),
+        ("Connections, or a third of `ulimit -n`", "slicewise_gateway.connections.MAX_CONNECTIONS"),
         ("Sending a request's headers", "slicewise_gateway.server.MAX_SILENCE_S"),
         ("Sending its body", "slicewise_gateway.bodies.MAX_UPLOAD_S"),
         ("Jobs on a page", "slicewise_gateway.listing.MAX_PAGE_JOBS"),

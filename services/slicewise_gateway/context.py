@@ -17,6 +17,8 @@ from slicewise_gateway.throttle import Throttle
 
 PEER_UID = "peer_uid"
 """In a request's state, if it came through a Unix socket."""
+AUTHENTICATED = "authenticated"
+"""In a request's state: a function that tells its connection the tenant."""
 _BEARER = HTTPBearer(auto_error=False, scheme_name="token")
 
 
@@ -49,10 +51,13 @@ ContextDep = Annotated[Context, Depends(_context)]
 CredentialsDep = Annotated[Credentials, Depends(_credentials)]
 
 
-async def _caller(context: ContextDep, credentials: CredentialsDep) -> AsyncIterator[Caller]:
+async def _caller(
+    request: Request, context: ContextDep, credentials: CredentialsDep
+) -> AsyncIterator[Caller]:
     # Without the bus it would not hear that a token is revoked.
     context.mirror.require_current()
     caller = await context.identities.caller(credentials)
+    getattr(request.state, AUTHENTICATED)(caller.tenant)
     with context.throttle.admitting(caller.tenant):
         yield caller
 

@@ -11,6 +11,7 @@ from slicewise.bus.protocol import Bus
 from slicewise.bus.runner import announce, first_of, keep_running
 from slicewise_gateway import server
 from slicewise_gateway.app import create_app
+from slicewise_gateway.connections import Connections
 from slicewise_gateway.context import Context
 from slicewise_gateway.settings import GatewaySettings
 
@@ -22,14 +23,14 @@ async def run(bus: Bus, listeners: Sequence[socket.socket], settings: GatewaySet
 
 
 async def serve(context: Context, listeners: Sequence[socket.socket]) -> None:
-    app = create_app(context)
+    app, connections = create_app(context), Connections()
     follow = partial(context.mirror.follow, context.bus, partial(announce, "ready"))
 
     async def answer(listener: socket.socket) -> None:
         # The first visitors are better served a moment late than with 503.
         with suppress(TimeoutError):
             await asyncio.wait_for(context.mirror.current.wait(), _FIRST_READ_S)
-        await server.serve(app, listener, context.settings.tls)
+        await server.serve(app, listener, context.settings.tls, connections)
 
     async with app.router.lifespan_context(app):
         await first_of(keep_running(vitals.own(), follow), *map(answer, listeners))

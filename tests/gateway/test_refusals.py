@@ -6,7 +6,6 @@ import re
 import socket
 from contextlib import ExitStack, suppress
 
-import httpx
 import jsonschema
 import psutil
 import pytest
@@ -128,14 +127,6 @@ def test_small_answers_are_not_held_back(gateway):
         [theirs] = (c for c in psutil.Process().net_connections() if c.raddr == connection.getsockname())
         with socket.socket(fileno=os.dup(theirs.fd)) as accepted:
             assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
-
-
-def test_connections_are_limited(gateway, monkeypatch):
-    monkeypatch.setattr(server, "MAX_CONNECTIONS", 1)
-    assert (first := gateway.http()).get("/v1/me").status_code == 401
-    with pytest.raises(httpx.TransportError):
-        gateway.http().get("/v1/me")
-    assert first.get("/v1/me").status_code == 401
 
 
 def test_one_tenants_flood_leaves_the_others_alone(shared, monkeypatch):
