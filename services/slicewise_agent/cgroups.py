@@ -113,9 +113,10 @@ def _usable(parents: dict[str, Path], *, unified: bool) -> Cgroups:
 
 def _unified_files(limits: Limits) -> groups.Plan:
     cap = {"cpu.max": f"{limits.cpus * _PERIOD_US} {_PERIOD_US}"} if limits.cpus else {}
+    memory: dict[str, int | str] = {"memory.max": limits.memory_mib * MIB, "memory.swap.max": 0}
     return {
         "cpu": {"cpu.weight": min(max(round(100 * limits.cpu_weight), 1), 10_000), **cap},
-        "memory": {"memory.max": limits.memory_mib * MIB, "memory.swap.max": 0},
+        "memory": memory if limits.memory_mib else {},
         "pids": {"pids.max": limits.tasks},
     }
 
@@ -125,7 +126,7 @@ def _legacy_files(limits: Limits) -> groups.Plan:
     memory_files = ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes")
     return {
         "cpu": {"cpu.shares": cpu_shares(limits), **cap},
-        "memory": dict.fromkeys(memory_files, limits.memory_mib * MIB),
+        "memory": dict.fromkeys(memory_files, limits.memory_mib * MIB) if limits.memory_mib else {},
         "pids": {"pids.max": limits.tasks},
     }
 

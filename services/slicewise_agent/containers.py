@@ -184,7 +184,8 @@ class Container:
         yield from self._identity()
         if self.limits:
             # PyTorch's data loaders outgrow the usual 64 MiB at once.
-            yield f"--shm-size={self.limits.memory_mib}m"
+            yield f"--shm-size={self.limits.shared_memory_mib}m"
+            yield f"--oom-score-adj={self.limits.oom_score_adj}"
             if not self.traits.inherits_cgroups:
                 yield from _limit_options(self.limits)
 
@@ -211,7 +212,8 @@ class Container:
 
 
 def _limit_options(limits: Limits) -> Iterator[str]:
-    yield from (f"--memory={limits.memory_mib}m", f"--memory-swap={limits.memory_mib}m")
+    if limits.memory_mib:
+        yield from (f"--memory={limits.memory_mib}m", f"--memory-swap={limits.memory_mib}m")
     yield from (f"--cpu-shares={cpu_shares(limits)}", f"--pids-limit={limits.tasks}")
     if limits.cpus:
         yield f"--cpus={limits.cpus}"

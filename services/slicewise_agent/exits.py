@@ -85,8 +85,12 @@ def _judge(
 
 
 def _host_shortage(limit_mib: int) -> str:
-    limit = f", of which it may use {format_memory(limit_mib)}" if limit_mib else ""
-    return f"it was killed for lack of host memory{limit}; ask for more with --host-memory"
+    if not limit_mib:
+        return "it was killed when the node ran out of host memory; reserve what it needs with --host-memory"
+    return (
+        f"it was killed for lack of host memory, of which it may use {format_memory(limit_mib)}; "
+        "ask for more with --host-memory"
+    )
 
 
 def _start_failure(

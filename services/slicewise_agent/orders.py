@@ -42,6 +42,7 @@ def order_for(entry: Entry, prepared: Prepared) -> dict[str, Any]:
         "workdir": workdir,
         "user": user and asdict(user),
         "cgroups": prepared.cgroups,
+        "oom_score_adj": prepared.limits.oom_score_adj if prepared.limits else 0,
         **_surroundings(entry, prepared, workdir),
     }
 

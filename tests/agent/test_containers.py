@@ -65,11 +65,13 @@ async def test_what_docker_is_asked_for(engine, folder):
         await node.add_tenant("ada", f"{ADA}:7")
         fields = {"tenant": "ada", "env": env, "cpus": 2, "host_memory_mib": 300, "emulated": False}
         ended = await node.run(["train", "--privileged"], image="any", **fields)
+        await node.run(["train"], image="any", emulated=False)
         uuid = node.inventory.gpus[0].uuid
     assert (ended.outcome, "it only records" in ended.reason) == ("failed", True)
     assert "jobs-secret" not in (folder / "seen").read_text()
 
-    [asked] = engine.created
+    asked, uncapped = engine.created
+    assert [uncapped["HostConfig"][name] for name in ("Memory", "OomScoreAdj")] == [0, 1000]
     host, variables = asked["HostConfig"], dict(pair.split("=", 1) for pair in asked["Env"])
     assert (asked["Cmd"], asked["User"], host["GroupAdd"]) == (["train", "--privileged"], f"{ADA}:7", ["7"])
     assert (host["Privileged"], host["CapDrop"][0].lower(), host["Init"]) == (False, "all", True)

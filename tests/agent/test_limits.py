@@ -29,10 +29,11 @@ def limits(gpus=1, share=1 / 7, emulated=False, **fields):
     return limits_of(command.model_copy(update={"place": place, **fields}), host, 8, 560_000, memory_scale=10)
 
 
-def test_a_job_gets_its_slices_share_or_what_it_asked_for():
-    assert limits() == Limits(pytest.approx(1), 0, pytest.approx(10_000, abs=1), pytest.approx(10_000, abs=1))
-    assert limits(gpus=4, share=1) == Limits(28, 0, 280_000, 280_000)
-    assert limits(gpus=2, share=1, cpus=3, host_memory_mib=500) == Limits(6, 6, 1000, 140_000)
+def test_a_job_is_capped_only_at_what_it_asked_for():
+    assert limits() == Limits(pytest.approx(1), 0, 0, 560_000, 560_000)
+    assert limits(gpus=4, share=1) == Limits(28, 0, 0, 560_000, 560_000)
+    assert limits(gpus=2, share=1, cpus=3, host_memory_mib=500) == Limits(6, 6, 1000, 560_000, 1000)
+    assert limits(emulated=True, overflow=Overflow(300)).memory_mib == 0
     assert limits(host_memory_mib=500, overflow=Overflow(300, reserved_mib=400)).memory_mib == 900
     assert limits(host_memory_mib=500, emulated=True).memory_mib == 500 + 2 * 500
 
@@ -65,7 +66,7 @@ def test_version_2_puts_jobs_beside_the_agent_in_its_own_subtree(tmp_path, own, 
     assert found.plan("job", Limits(2, 2, 1024, 5000)) == {
         f"{group}/job": {"cpu.weight": 200, "cpu.max": "200000 100000", **memory, "pids.max": 5000}
     }
-    assert "cpu.max" not in found.plan("job", Limits(2, 0, 1024, 5000))[f"{group}/job"]
+    assert found.plan("job", Limits(2, 0, 0, 5000)) == {f"{group}/job": {"cpu.weight": 200, "pids.max": 5000}}
 
 
 @pytest.mark.parametrize(
@@ -124,6 +125,19 @@ async def test_the_hosts_memory_is_told_from_the_gpus(folder):
         assert (await node.run(hog, host_memory_mib=10, gpu_mib=200)).outcome == "succeeded"
     async with running_node(folder / "other", no_limits=True) as node:
         assert (await node.run(hog, emulated=False, host_memory_mib=40)).outcome == "succeeded"
+
+
+@limited
+async def test_a_job_that_asked_for_no_host_memory_may_use_more_than_its_share(folder):
+    hog = [sys.executable, "-IS", "-c", "held = b'x' * 1100 * 2**20"]
+    async with running_node(folder, host_memory="1GiB") as node:
+        assert (await node.run(hog, emulated=False)).outcome == "succeeded"
+
+
+async def test_the_kernel_would_kill_a_job_before_the_agent_and_first_one_without_a_cap(folder):
+    async with running_node(folder) as node:
+        scores = [await node.printed("cat /proc/self/oom_score_adj", host_memory_mib=mib) for mib in (0, 100)]
+    assert int(scores[0]) > int(scores[1]) >= 500
 
 
 @limited

@@ -71,7 +71,7 @@ def _outcome(order: Order, wakeups: int, agent: int) -> dict[str, Any]:
 
 def _run(order: Order, watch: Watch, note_start: Callable[..., None]) -> dict[str, Any]:
     streams = watch.output.sink, watch.output.sink
-    place = {"workdir": order["workdir"], "user": order["user"], "cgroups": watch.cgroups}
+    place = {name: order[name] for name in ("workdir", "user", "cgroups", "oom_score_adj")}
     pid = watch.start(partial(execute, order["command"], order["env"], streams, **place))
     note_start(pid=pid)
     exit_code = watch.wait(pid, watch.signal_all)

@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import orjson
@@ -81,12 +82,17 @@ def execute(
     workdir: str = "/",
     user: User | None = None,
     cgroups: Iterable[str] = (),
+    oom_score_adj: int = 0,
 ) -> None:
     """For a `Child`. `streams` become standard output and standard error."""
     for number, descriptor in enumerate(streams, 1):
         os.dup2(descriptor, number)
     with Step("node", "limit it"):
         groups.join(cgroups)
+    if oom_score_adj:
+        # It may be higher already, and only root can lower it.
+        with suppress(OSError):
+            groups.write("/proc/self/oom_score_adj", oom_score_adj)
     become(user)
     with Step("workdir", workdir):
         os.chdir(workdir)
