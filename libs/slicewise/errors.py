@@ -1,5 +1,6 @@
 """Errors whose messages are written for the person who has to mend them."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,6 +15,12 @@ class BadInput(SlicewiseError, ValueError):
 
 class Unavailable(SlicewiseError):
     """The bus, the scheduler or a GPU did not answer."""
+
+
+def cause_and_fix(error: OSError, otherwise: str) -> str:
+    """For a file that cannot be written. `otherwise` is the fix where the place is wrong, and not full."""
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return f"{error.strerror}; {'free some space on that disk' if is_full else otherwise}"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

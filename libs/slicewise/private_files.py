@@ -5,7 +5,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-from slicewise.errors import BadInput
+from slicewise.errors import BadInput, cause_and_fix
 
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
@@ -20,7 +20,12 @@ def write_privately(path: Path, text: str) -> None:
             draft.write(text)
         Path(draft.name).replace(path)
     except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}; make its folder yours to write") from None
+        fix = (
+            "make its folder yours to write"
+            if isinstance(error, PermissionError)
+            else "choose another folder"
+        )
+        raise BadInput(f"cannot write {path}: {cause_and_fix(error, fix)}") from None
 
 
 def make_folder(folder: Path) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import orjson
 from pydantic import TypeAdapter, ValidationError
 
-from slicewise.errors import BadInput
+from slicewise.errors import BadInput, cause_and_fix
 from slicewise.events.base import AttemptRef
 from slicewise.locks import try_lock
 from slicewise.textfile import write_durably
@@ -192,7 +192,7 @@ class Journal:
                 job_folders.lay_out(folder)
         except OSError as error:
             raise BadInput(
-                f"cannot keep state in {folder}: {error.strerror}; choose another with --state"
+                f"cannot keep state in {folder}: {cause_and_fix(error, 'choose another with --state')}"
             ) from None
         if not lock:
             raise BadInput(f"another agent is using {folder}; stop it, or choose another folder with --state")

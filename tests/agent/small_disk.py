@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.agent.rig import ADA, running_node, tmpfs, until
-from tests.e2e.cluster import Cluster, eventually
+from tests.e2e.cluster import EMULATED, Cluster, eventually
 
 WAITS = "echo ready; until [ -e go ]; do sleep 0.02; done"
 
@@ -58,6 +58,17 @@ async def test_jobs_stop_and_report_on_a_full_disk_and_none_starts(folder, disk)
 
         (disk / "filler").unlink()
         assert await node.printed("echo again") == "again\n"
+
+
+def test_dev_names_a_full_disk_as_the_cause(folder, disk):
+    with Cluster(str(disk / "state"), folder) as cluster:
+        cluster.state = disk / "state"
+        cluster.start_dev().kill("dev")
+        (cluster.state / "ballast").unlink()
+        fill(disk)
+        for state in ("state", "new"):
+            done = cluster.cli("dev", *EMULATED, "--state", str(disk / state))
+            assert (done.returncode, "free some space" in done.stderr) == (2, True), done.stderr
 
 
 def test_a_job_that_fills_the_embedded_buses_own_disk_is_seen_to_fail(folder, disk):
