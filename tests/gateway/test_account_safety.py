@@ -20,6 +20,7 @@ from slicewise.identity.tokens import token_hash
 from slicewise_admission import shell as admission
 from tests.control.views import job
 from tests.e2e.cluster import eventually
+from tests.gateway.served import events_in, up_to
 
 UNREADABLE = [b'{"version": 99}', b"{", b"", b'{"type": "account", "name": "other"}']
 
@@ -177,3 +178,11 @@ async def test_an_unreadable_account_is_shut_in_admission(tmp_path, value):
         service.cancel()
         await asyncio.wait([service])
     assert orjson.loads(record.value)["type"] == "refused"
+
+
+def test_removing_a_tenant_ends_its_streams(gateway, tenant):
+    lab = gateway.http(gateway.token("lab", user="2001"))
+    with lab.stream("GET", "/v1/events/jobs") as stream:
+        up_to(events := events_in(stream), "synced")
+        tenant("remove", "lab")
+        assert orjson.loads(up_to(events, "error")[1].data)["status"] == 401
