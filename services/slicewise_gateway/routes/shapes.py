@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from slicewise.events.base import Event, Name
+from slicewise.events.base import Event, Name, Restart
 from slicewise.events.inbox import Slowdown
 from slicewise.events.requests import Label, Priority, Submit
 from slicewise.events.status import Job, Node, Rejected, Tenant, Workload
@@ -37,6 +37,7 @@ class NewTerms(_Body):
     limit_gpus: float | None = None
     weight: float | None = None
     budget_gpu_hours: float | None = None
+    restart: Restart | None = None
 
 
 class Slowdowns(_Body):
