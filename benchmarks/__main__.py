@@ -10,6 +10,7 @@ NEED_NO_DATA = (
     "latency",
     "predictor",
     "core",
+    "queue_cost",
     "throughput",
     "memory",
     "agent_growth",

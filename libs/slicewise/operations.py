@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import TypedDict
 
 from slicewise.errors import BadInput, suggest
-from slicewise.events.base import Terms
+from slicewise.events.base import Restart, Terms
 from slicewise.events.codec import validate
 from slicewise.events.inbox import Profiled, Slowdown, TermsSet
 from slicewise.events.status import Tenant
@@ -22,6 +22,7 @@ class TermChanges(TypedDict, total=False):
     limit_gpus: float | None
     weight: float | None
     budget_gpu_hours: float | None
+    restart: Restart | None
 
 
 def up_to_now(tenant: Tenant) -> Tenant:

@@ -62,8 +62,10 @@ class AdmissionCore:
             fields = parse_request(incoming.value)
             request = check_request(_with_tenant(fields, incoming.tenant))
             self._check_pool(request.pool)
-            if incoming.account and isinstance(request, Submit | Reprioritise):
-                _check_account(incoming.account, request.priority)
+            if incoming.account:
+                incoming.account.check_open()
+                if isinstance(request, Submit | Reprioritise):
+                    incoming.account.check_priority(request.priority)
             if isinstance(request, Drain | Resume):
                 return [_drain(request, incoming)]
             return _admit(request, incoming) if isinstance(request, Submit) else [_ask(request, incoming)]
@@ -96,12 +98,6 @@ class AdmissionCore:
                     )
                 ]
         return []
-
-
-def _check_account(account: Account, priority: int) -> None:
-    if account.removed:
-        raise BadInput(f"tenant {account.name} has been removed; ask an operator to add it again")
-    account.check_priority(priority)
 
 
 def _ask(request: Control, incoming: Incoming) -> Event:
@@ -155,7 +151,7 @@ def _spec(request: Submit) -> JobSpec:
         env=request.env,
         workdir=request.workdir,
         checkpoints=request.checkpoints,
-        restart=request.restart or "early",
+        restart=request.restart,
         stop_signal=request.stop_signal,
         stop_grace_s=request.stop_grace_s,
         retries=request.retries,

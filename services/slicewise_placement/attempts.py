@@ -39,6 +39,15 @@ def running_reason(attempt: Attempt) -> str:
     return f"running on {describe(attempt.places)}"
 
 
+def running_time_s(pool: Pool, job: JobRecord) -> float:
+    """By its node's account, but never longer than the pool has held its place."""
+    if job.began_s is None:
+        return 0
+    if job.ran_s is None:
+        return pool.now_s - job.began_s
+    return min(job.ran_s, pool.now_s - (job.began_s if job.charged_s is None else job.charged_s))
+
+
 def ended(pool: Pool, event: AttemptEnded) -> None:
     if not (node := pool.nodes.get(event.node)):
         return
@@ -52,6 +61,9 @@ def ended(pool: Pool, event: AttemptEnded) -> None:
             started(pool, node.name, key, event.started_s, event.log_file)
         if event.energy_j:
             tenants.account(pool, job.tenant).energy_j += event.energy_j
+        if event.outcome != "lost" and event.started_s is not None:
+            longest_s = job.ran_s or 0 if job.ended_members else 0
+            job.ran_s = max(longest_s, event.ended_s - event.started_s)
         job.history[-1] = _with_report(job.history[-1], event, decides=not job.ending)
         if len(job.ended_members) == len(job.history[-1].peers) and not job.ending:
             learning.learn(pool, job, event)
@@ -61,9 +73,6 @@ def ended(pool: Pool, event: AttemptEnded) -> None:
             node.name,
             Ending(event.outcome, event.reason, event.needed_mib, event.utilisation or 0),
         )
-    elif job := pool.jobs.get(event.attempt.job):
-        # A repeat means that the acknowledgement never arrived, so the job's state may not have either.
-        pool.touch(job)
 
 
 def member_ended(pool: Pool, job: JobRecord, node: str, ending: Ending) -> None:
@@ -128,7 +137,13 @@ def _with_report(attempt: Attempt, event: AttemptEnded, *, decides: bool) -> Att
         exit_code=event.exit_code if decides else attempt.exit_code,
         peak_mib=max(event.peak_mib, attempt.peak_mib or 0),
         energy_j=attempt.energy_j if event.energy_j is None else event.energy_j + (attempt.energy_j or 0),
+        output_bytes=_with_output(attempt, event) if event.output_bytes else attempt.output_bytes,
     )
+
+
+def _with_output(attempt: Attempt, event: AttemptEnded) -> tuple[int, ...]:
+    sizes = enumerate(attempt.output_bytes or (0,) * len(attempt.places))
+    return tuple(event.output_bytes if member == event.attempt.member else size for member, size in sizes)
 
 
 def _close(pool: Pool, job: JobRecord, ending: Ending) -> None:
@@ -140,11 +155,11 @@ def _close(pool: Pool, job: JobRecord, ending: Ending) -> None:
     if outcome != "unplaced":
         job.history.append(attempt_with(attempt, outcome=outcome, cause=cause))
         job.false_starts = 0
-    if job.began_s is not None:
-        job.served_gpu_s += job.gpu_share * (pool.now_s - job.began_s)
-        tenants.count_memory(pool, job, attempt, pool.now_s - job.began_s)
-    tenants.charge(pool, job, 0)
-    job.stop = job.began_s = job.ending = None
+    ran_s = running_time_s(pool, job)
+    job.served_gpu_s += job.gpu_share * ran_s
+    tenants.count_memory(pool, job, attempt, ran_s)
+    tenants.settle(pool, job, ran_s)
+    job.stop = job.began_s = job.ending = job.ran_s = None
     job.outgrowing, job.ended_members = "", ()
     job.saturated = job.borrowing = job.lagging = job.idle_warned = False
 

@@ -63,7 +63,7 @@ def _change(pool: Pool, job: JobRecord, event: ChangeAsked) -> None:
     if job.state == "queued":
         claims.drop(pool, job)
         gates.enqueue(pool, job)
-    elif event.held and job.spec.checkpoints and not job.stop:
+    elif event.held and job.spec.checkpoints and job.spec.restart != "never" and not job.stop:
         orders.stop(pool, job, "restarted", "held on request", "held")
 
 

@@ -10,12 +10,14 @@ from slicewise.events.base import Event
 from slicewise.units import format_duration
 from slicewise_placement import (
     attempts,
+    claims,
     control,
     draining,
     forecasts,
     gates,
     idleness,
     intake,
+    learning,
     membership,
     orders,
     retention,
@@ -42,6 +44,19 @@ def _activity(pool: Pool, event: inbox.Activity) -> None:
         idleness.judge(pool, job, event)
 
 
+def _terms_set(pool: Pool, event: inbox.TermsSet) -> None:
+    tenants.set_terms(pool, event)
+    _size_to_what_is_allowed(pool)
+    for job in pool.waiting:
+        if tenants.is_bar(job.reason) or tenants.why_barred(pool, job):
+            pool.explain_wait(job, claims.waiting_reason(pool, job))
+
+
+def _size_to_what_is_allowed(pool: Pool) -> None:
+    """A job that gets the most there is has a size that depends on the hardware and the terms."""
+    learning.size_again(pool, [job for job in pool.jobs.values() if not job.preemptible])
+
+
 _RULES: dict[type[Event], Callable[[Pool, Any], JobRecord | None]] = {
     inbox.Admitted: intake.admit,
     inbox.Refused: intake.refuse,
@@ -49,7 +64,7 @@ _RULES: dict[type[Event], Callable[[Pool, Any], JobRecord | None]] = {
     inbox.ChangeAsked: control.change,
     inbox.ExplainAsked: standing.explain,
     inbox.DrainAsked: draining.change,
-    inbox.TermsSet: tenants.set_terms,
+    inbox.TermsSet: _terms_set,
     inbox.Profiled: variability.profiled,
     inbox.AttemptStarted: _started,
     inbox.AttemptEnded: attempts.ended,
@@ -117,6 +132,7 @@ class PlacementCore:
             pool.may_place = True
         if pool.meta.review_s is not None and pool.meta.review_s <= pool.now_s:
             pool.meta.review_s = None
+            _size_to_what_is_allowed(pool)
             intake.review_waiting(pool)
         # Entries are never removed early, so each is checked against the state.
         while pool.deadlines and pool.deadlines[0][0] <= pool.now_s:

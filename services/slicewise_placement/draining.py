@@ -50,6 +50,6 @@ def _evict(pool: Pool, event: DrainAsked) -> None:
     reason = f"an operator is draining {event.node}: {event.reason}"
     for job in sorted(pool.on_node[event.node].values(), key=lambda job: job.serial):
         here = [place for place in job.live_members.values() if place.node == event.node]
-        if job.spec.restart == "early" and not job.stop and event.gpu in (None, *here[0].gpus):
+        if job.preemptible and not job.stop and event.gpu in (None, *here[0].gpus):
             pool.note(job, "stop", reason)
             orders.stop(pool, job, "restarted", reason, cause="drained")

@@ -21,6 +21,7 @@ class Hold:
     cpus: int = 0
     host_mib: int = 0
     """Both for each GPU or slice."""
+    preemptible: bool = True
 
 
 def within_reach(report: GpuReport) -> tuple[Profile, ...]:
@@ -53,6 +54,15 @@ class Fleet:
                 if kind.stale:
                     kind.renumber(self.hosts.reports)
         return self._kinds.values()
+
+    @property
+    def usable_gpus(self) -> int:
+        return sum(kind.usable.bit_count() for kind in self.kinds)
+
+    @property
+    def reclaimable_gpus(self) -> int:
+        """Those that are empty, or that preemption could empty."""
+        return sum((kind.usable & ~kind.unpreemptible).bit_count() for kind in self.kinds)
 
     def seat(self, node: str, uuid: str) -> Seat | None:
         return self.seats.get(f"{node}/{uuid}")
@@ -108,6 +118,8 @@ class Fleet:
                 self._holds[key][holder] = slice_
                 if (seat := self.seats.get(key)) and (kind := seat.kind):
                     kind.set_mask(seat, seat.mask | (kind.bits.get(slice_) or kind.model.mask(slice_)))
+                    if not hold.preemptible:
+                        kind.set_unpreemptible(seat, holder, True)
             if hold.cpus or hold.host_mib:
                 self.hosts.use(place.node, len(place.gpus) * hold.cpus, len(place.gpus) * hold.host_mib)
 
@@ -120,6 +132,8 @@ class Fleet:
                 del self._holds[key][holder]
                 if (seat := self.seats.get(key)) and (kind := seat.kind):
                     kind.set_mask(seat, seat.taken_mask | _union(kind, seat.holds.values()))
+                    if not hold.preemptible:
+                        kind.set_unpreemptible(seat, holder, False)
             if hold.cpus or hold.host_mib:
                 self.hosts.use(place.node, -len(place.gpus) * hold.cpus, -len(place.gpus) * hold.host_mib)
         return hold
@@ -177,6 +191,7 @@ class Fleet:
     def _join(self, node: str, report: GpuReport, profiles: tuple[Profile, ...]) -> Seat:
         key = f"{node}/{report.uuid}"
         seat = self.seats[key] = Seat(node, report.uuid, report, holds=self._holds[key])
+        seat.unpreemptible = {holder for holder in seat.holds if not self.held[holder].preemptible}
         self.hosts.reports.setdefault(node, HostReport())
         if report.model and profiles:
             if (report.model, profiles) not in self._kinds:

@@ -16,11 +16,7 @@ _ALIKE = 0.75
 
 def forecast(pool: Pool, event: Forecast) -> None:
     job = pool.jobs.get(event.attempt.job)
-    if (
-        not (job and job.live and job.live.key == event.attempt.key)
-        or job.stop
-        or job.spec.restart != "early"
-    ):
+    if not (job and job.live and job.live.key == event.attempt.key) or job.stop or not job.preemptible:
         return
     if pool.nodes[job.live.place.node].lost_s is not None:
         return

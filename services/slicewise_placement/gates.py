@@ -95,6 +95,8 @@ def review(pool: Pool, job: JobRecord) -> str:
 def why_circular(pool: Pool, job: JobRecord) -> str:
     """Follows those that wait for the new job, since there are seldom any."""
     wanted, seen, frontier = {key_of(job, name) for name in job.unmet}, {job}, [job]
+    if not any(key in pool.arrays or (key in pool.jobs and pool.jobs[key].unmet) for key in wanted):
+        return ""
     for later in frontier:
         keys = {later.key} | ({key_of(later, later.spec.member_of.array)} if later.spec.member_of else set())
         if circle := keys & wanted:

@@ -18,9 +18,14 @@ def memory_mib(workload: WorkloadRecord) -> int:
 
     So a job that takes a fixed share of any slice stays on the size where it last succeeded.
     """
+    return max(workload.floor_mib, fitted_mib(workload))
+
+
+def fitted_mib(workload: WorkloadRecord) -> int:
+    """The most that a recent run which succeeded would be given again."""
     margin = 1 + FIRST_MARGIN / math.sqrt(workload.runs or 1)
-    sizes = [min(math.ceil(margin * run.needed_mib), run.slice_mib) for run in workload.recent]
-    return max([workload.floor_mib, *sizes])
+    sizes = (min(math.ceil(margin * run.needed_mib), run.slice_mib) for run in workload.recent)
+    return max(sizes, default=0)
 
 
 def peak_mib(workload: WorkloadRecord) -> float:

@@ -1,12 +1,45 @@
 """Nodes' CPUs, host memory and labels, as sets of the GPUs whose node will do."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 
 from slicewise.events.inbox import Host, HostReport
-from slicewise_placement.seats import Kind, Seats, set_of
+from slicewise_placement.seats import Kind, Seats
 
-_MAX_REMEMBERED = 64
+
+class _Amounts:
+    """A number for each GPU, kept as a set for each binary digit, so any threshold costs the same."""
+
+    def __init__(self) -> None:
+        self._digits: list[Seats] = []
+
+    def change(self, seats: Seats, old: int, new: int) -> None:
+        differing = max(0, old) ^ max(0, new)
+        self._digits += [0] * (differing.bit_length() - len(self._digits))
+        for digit in range(differing.bit_length()):
+            if differing >> digit & 1:
+                self._digits[digit] ^= seats
+
+    def at_least(self, amount: int, among: Seats) -> Seats:
+        if amount >> len(self._digits):
+            return 0
+        found = among
+        for digit, ones in enumerate(self._digits if amount else ()):
+            found = found & ones if amount >> digit & 1 else found | ones
+        return found & among
+
+
+class _Index:
+    """Of one kind of GPU."""
+
+    def __init__(self, kind: Kind) -> None:
+        self.seats = kind.seats
+        self.all: Seats = (1 << len(kind.seats)) - 1
+        self.labelled: defaultdict[tuple[str, str], Seats] = defaultdict(int)
+        self.can_overflow: Seats = 0
+        self.cpus, self.memory_mib = _Amounts(), _Amounts()
+        self.free_cpus, self.free_memory_mib = _Amounts(), _Amounts()
 
 
 class Hosts:
@@ -14,14 +47,17 @@ class Hosts:
         self._kinds = kinds
         self.reports: dict[str, HostReport] = {}
         self._used: dict[str, tuple[int, int]] = {}
+        self._indexes: dict[Kind, _Index] = {}
 
     def use(self, node: str, cpus: int, memory_mib: int) -> None:
         used_cpus, used_mib = self._used.get(node, (0, 0))
         self._used[node] = used_cpus + cpus, used_mib + memory_mib
         for kind in self._kinds:
-            if kind.with_host_room and not kind.stale and (own := kind.of_node(node)):
-                for asked, seats in kind.with_host_room.items():
-                    kind.with_host_room[asked] = seats | own if self.room(node, *asked) else seats & ~own
+            if (index := self._current(kind)) and (own := kind.of_node(node)):
+                report = self.reports[node]
+                free_cpus, free_mib = report.cpus - used_cpus, report.memory_mib - used_mib
+                index.free_cpus.change(own, free_cpus, free_cpus - cpus)
+                index.free_memory_mib.change(own, free_mib, free_mib - memory_mib)
 
     def room(self, node: str, cpus: int, memory_mib: int, *, when_empty: bool = False) -> float:
         """For how many GPUs that each come with this much."""
@@ -33,24 +69,16 @@ class Hosts:
         )
 
     def with_room(self, kind: Kind, cpus: int, memory_mib: int) -> Seats:
-        if (cpus, memory_mib) not in kind.with_host_room:
-            if len(kind.with_host_room) >= _MAX_REMEMBERED:
-                kind.with_host_room.clear()
-            roomy = (node for node in kind.on_node if self.room(node, cpus, memory_mib))
-            kind.with_host_room[cpus, memory_mib] = sum(map(kind.of_node, roomy))
-        return kind.with_host_room[cpus, memory_mib]
+        index = self._index(kind)
+        return index.free_memory_mib.at_least(memory_mib, index.free_cpus.at_least(cpus, index.all))
 
     def suiting(self, kind: Kind, host: Host, *, overflows: bool = False) -> Seats:
         """The GPUs that could ever serve it."""
-        if (host, overflows) not in kind.selections:
-            if len(kind.selections) >= _MAX_REMEMBERED:
-                kind.selections.clear()
-            kind.selections[host, overflows] = sum(
-                self._suiting_on(kind, node, host)
-                for node in kind.on_node
-                if self.reports[node].can_overflow or not overflows
-            )
-        return kind.selections[host, overflows]
+        index = self._index(kind)
+        seats = index.can_overflow if overflows else index.all
+        for label in host.labels:
+            seats &= index.labelled.get(label, 0)
+        return index.memory_mib.at_least(host.memory_mib, index.cpus.at_least(host.cpus, seats))
 
     def trimmed(self, kind: Kind, seats: Seats, host: Host, *, when_empty: bool = False) -> Seats:
         """No more GPUs of each node than it has CPUs and memory for."""
@@ -64,11 +92,25 @@ class Hosts:
             seats ^= (left[seat.node] < 0) << seat.number
         return seats
 
-    def _suiting_on(self, kind: Kind, node: str, host: Host) -> Seats:
-        labels, wanted = {**self.reports[node].labels, "node": node}, dict(host.labels)
-        uuid = wanted.pop("gpu", None)
-        if wanted.items() - labels.items() or not self.room(
-            node, host.cpus, host.memory_mib, when_empty=True
-        ):
-            return 0
-        return set_of(seat for seat in kind.on_node[node] if uuid in (None, seat.uuid))
+    def _current(self, kind: Kind) -> _Index | None:
+        """Numbering the GPUs again makes a new list of them."""
+        index = self._indexes.get(kind)
+        return index if index and index.seats is kind.seats and not kind.stale else None
+
+    def _index(self, kind: Kind) -> _Index:
+        if index := self._current(kind):
+            return index
+        self._indexes = {other: known for other in self._kinds if (known := self._current(other))}
+        index = self._indexes[kind] = _Index(kind)
+        for node, seats in kind.on_node.items():
+            report, own = self.reports[node], kind.of_node(node)
+            used_cpus, used_mib = self._used.get(node, (0, 0))
+            index.cpus.change(own, 0, report.cpus)
+            index.memory_mib.change(own, 0, report.memory_mib)
+            index.free_cpus.change(own, 0, report.cpus - used_cpus)
+            index.free_memory_mib.change(own, 0, report.memory_mib - used_mib)
+            index.can_overflow |= own if report.can_overflow else 0
+            for seat in seats:
+                for label in (report.labels | {"node": node, "gpu": seat.uuid}).items():
+                    index.labelled[label] |= 1 << seat.number
+        return index

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections.abc import Iterable
 
 from slicewise.events.inbox import AttemptEnded, Need
 from slicewise.events.status import Attempt
@@ -36,7 +37,7 @@ def learn(pool: Pool, job: JobRecord, event: AttemptEnded) -> None:
     else:
         workload.floor_mib = max(workload.floor_mib, min(math.ceil(event.needed_mib), attempt.limit_mib))
     if _advice(pool, job) != before:
-        _size_again(pool, job.workload_key)
+        size_again(pool, pool.waiting.of_workload(job.workload_key))
 
 
 def learn_saturation(pool: Pool, job: JobRecord, compute_share: float) -> None:
@@ -44,7 +45,7 @@ def learn_saturation(pool: Pool, job: JobRecord, compute_share: float) -> None:
     workload, before = workload_of(pool, job), _advice(pool, job)
     history.add_utilisation(workload, compute_share, 1)
     if _advice(pool, job) != before:
-        _size_again(pool, job.workload_key)
+        size_again(pool, pool.waiting.of_workload(job.workload_key))
 
 
 def mark_fixed_share(pool: Pool, job: JobRecord) -> None:
@@ -104,14 +105,12 @@ def _advice(pool: Pool, job: JobRecord) -> object:
     return pool.fit(need).options, min(workload.runs, sizing.TRIM_AFTER_RUNS), bool(need.memory_mib)
 
 
-def _size_again(pool: Pool, workload_key: str) -> None:
-    for job in pool.waiting.of_workload(workload_key):
+def size_again(pool: Pool, jobs: Iterable[JobRecord]) -> None:
+    for job in jobs:
+        if job.state != "queued" or job.footprint_mib or job.secured:
+            continue
         need, reason = sizing.next_need(pool, job)
-        if (
-            job.state == "queued"
-            and not job.footprint_mib
-            and pool.fit(need).options != pool.fit(job.need).options
-        ):
+        if pool.fit(need).options != pool.fit(job.need).options:
             job.need = need
             pool.note(job, "size", reason)
-            pool.move(job, "queued", waiting_reason(pool, job))
+            pool.move(job, "queued", job.gate or waiting_reason(pool, job))

@@ -182,6 +182,9 @@ def _reconcile(pool: Pool, event: Inventory, *, same_journal: bool) -> None:
 
 
 def _adopt(pool: Pool, job: JobRecord, node: str) -> None:
+    if job.ran_s is not None and not job.ended_members:
+        job.ran_s = None
+        pool.touch(job)
     if job.stop:
         orders.send_stop(pool, job, node)
     elif job.state == "running" and not job.outgrowing:
@@ -208,6 +211,7 @@ def _lose(pool: Pool, node: NodeRecord) -> None:
     node.lost_s = pool.now_s
     pool.touch_node(node.name)
     for job in list(pool.on_node[node.name].values()):
+        job.ran_s = attempts.running_time_s(pool, job)
         if job.failures < job.spec.retries or job.ending or (job.stop and job.stop.outcome == "cancelled"):
             attempts.give_up_lost_members(pool, job)
         else:

@@ -14,6 +14,8 @@ from slicewise_placement.records import GpuRecord, JobRecord, StopOrder
 from slicewise_placement.seats import Seat
 
 _START = attrgetter("start")
+_MAX_GRACE_S = {"preempted": 300, "moved": 300}
+"""By cause. Another job waits for the place, so a job's own choice counts only so far."""
 FIRST_PORT = 20000
 _PORTS = 10000
 """They end below the ports that Linux hands out by itself."""
@@ -69,7 +71,7 @@ def send_stop(pool: Pool, job: JobRecord, only_node: str | None = None) -> None:
     checkpoint = job.spec.checkpoints and may_save
     grace_s = pool.settings.checkpoint_grace_s if checkpoint else pool.settings.stop_grace_s
     if may_save and job.spec.stop_grace_s:
-        grace_s = job.spec.stop_grace_s
+        grace_s = min(job.spec.stop_grace_s, _MAX_GRACE_S.get(job.stop.cause, job.spec.stop_grace_s))
     for member, place in job.live_members.items():
         if only_node in (None, place.node):
             pool.command(

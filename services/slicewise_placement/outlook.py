@@ -16,7 +16,7 @@ _MARGIN = 1.1
 def watch(pool: Pool, job: JobRecord, place: Place) -> Watch | None:
     """None if no forecast could lead to anything."""
     settings, workload = pool.settings, pool.workloads.get(job.workload_key)
-    if job.spec.restart != "early" or settings.sizing not in ("linear", "default"):
+    if not job.preemptible or settings.sizing not in ("linear", "default"):
         return None
     if (workload and workload.fixed_share) or not sizing.larger_sizes_mib(pool, job, place):
         return None

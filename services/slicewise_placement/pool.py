@@ -5,7 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from slicewise.events.base import Event, Overflow
+from sortedcontainers import SortedList
+
+from slicewise.events.base import Event, Overflow, Restart
 from slicewise.events.commands import NodeCommand
 from slicewise.events.inbox import Heartbeat
 from slicewise.events.status import FINAL_STATES, Decision, DecisionKind, JobState
@@ -14,6 +16,7 @@ from slicewise_placement.copies import spec_with
 from slicewise_placement.fit import Fit
 from slicewise_placement.fleet import Fleet, Hold, Places, within_reach
 from slicewise_placement.lifecycle import TRANSITIONS
+from slicewise_placement.quotas import Quotas
 from slicewise_placement.recent import Recent
 from slicewise_placement.records import (
     Experience,
@@ -29,7 +32,7 @@ from slicewise_placement.records import (
 from slicewise_placement.running import Running
 from slicewise_placement.settings import PoolSettings
 from slicewise_placement.speeds import Speeds
-from slicewise_placement.waiting import Line, Waiting
+from slicewise_placement.waiting import LineKey, Waiting
 
 KEEP_FINISHED_S = 7 * 86400
 """Longer than `requests` keeps a request, so that a redelivery is always recognised."""
@@ -102,6 +105,9 @@ class Pool:
         """By tenant."""
         self.unfinished_in_all = 0
         self.has_terms = False
+        self.quotas = Quotas()
+        self.aging: SortedList[tuple[float, str]] = SortedList()
+        """The tenants that have unfinished jobs, by when their accounts were last brought up to date."""
         self.on_node: defaultdict[str, dict[str, JobRecord]] = defaultdict(dict)
         """By node, then by the key of the job's live attempt."""
         self.contacts: dict[str, Contact] = {}
@@ -121,8 +127,12 @@ class Pool:
 
     def add(self, job: JobRecord) -> None:
         self.jobs[job.key] = job
+        if job.spec.restart is None:
+            job.spec = spec_with(job.spec, restart=self._default_restart(job))
         if not job.finished:
             self._count_unfinished(job, 1)
+        if job.gpu_share and not job.preemptible:
+            self.quotas.hold(job.tenant, 0, job.gpu_share)
 
     def touch(self, job: JobRecord) -> None:
         self.changes.jobs[job.key] = None
@@ -154,11 +164,14 @@ class Pool:
 
     def index(self, job: JobRecord) -> None:
         """Bring the queue, the other indexes and the deadlines in line with the job."""
-        if job.waiting:
-            # Behind another job that needs the same, it cannot start anyway.
-            self.may_place |= self.waiting.add(job)
-        else:
+        if not job.waiting:
             self.waiting.discard(job)
+        # Behind another job that needs the same, it cannot start anyway.
+        elif self.waiting.add(job):
+            full_pass_is_due = self.meta.wake_s == self.meta.full_pass_s
+            self.may_place |= not (full_pass_is_due and self.waiting.is_beyond_short_pass(job))
+        if job.secured or job in self.running.leaving:
+            self.waiting.reorder(job.tenant)
         self.running.index(job)
         if job.secured and job.state == "queued":
             self.claimants.add(job)
@@ -192,7 +205,8 @@ class Pool:
                 return job.waiting_since_s + self.settings.max_wait_s
             return job.not_before_s
         if job.began_s is not None and job.spec.time_limit_s and not job.stop:
-            return job.began_s + job.spec.time_limit_s
+            # A job that chose its grace has it before the limit, as with Slurm's --signal.
+            return job.began_s + job.spec.time_limit_s - (job.spec.stop_grace_s or 0)
         return None
 
     def wake_at(self, time_s: float) -> None:
@@ -202,9 +216,9 @@ class Pool:
     def hold_of(self, job: JobRecord, places: Places, overflow: Overflow | None = None) -> Hold:
         host = job.spec.host
         if not (host or overflow):
-            return Hold(places)
-        overflow_mib = overflow.reserved_mib if overflow else 0
-        return Hold(places, host.cpus if host else 0, (host.memory_mib if host else 0) + overflow_mib)
+            return Hold(places, 0, 0, job.preemptible)
+        host_mib = (host.memory_mib if host else 0) + (overflow.reserved_mib if overflow else 0)
+        return Hold(places, host.cpus if host else 0, host_mib, job.preemptible)
 
     def put_gpu(self, record: GpuRecord) -> None:
         self.gpus[record.node][record.report.uuid] = record
@@ -229,8 +243,20 @@ class Pool:
     def _count_unfinished(self, job: JobRecord, change: int) -> None:
         self.unfinished[job.tenant] += change
         self.unfinished_in_all += change
+        if tenant := self.tenants.get(job.tenant):
+            if not self.unfinished[job.tenant]:
+                self.aging.remove((tenant.updated_s, tenant.name))
+            elif self.unfinished[job.tenant] == change:
+                self.aging.add((tenant.updated_s, tenant.name))
 
-    def _line_of(self, job: JobRecord) -> Line:
+    def _default_restart(self, job: JobRecord) -> Restart:
+        # These two baselines are defined by their restarts.
+        if job.spec.checkpoints or self.settings.sizing in ("linear", "oom-retry"):
+            return "early"
+        tenant = self.tenants.get(job.tenant)
+        return (tenant and tenant.terms.restart) or self.settings.restart
+
+    def _line_of(self, job: JobRecord) -> LineKey:
         if job.live:
             # A running job may reuse its own slice, so it can fit where others like it cannot.
             return self.fit(job.need), job.key

@@ -26,7 +26,7 @@ def could_help(pool: Pool, job: JobRecord) -> bool:
 
 def will_yield(pool: Pool, other: JobRecord, job: JobRecord) -> bool:
     """Now, or once it has had its minimum run."""
-    ground = other.spec.restart == "early" and _ground(pool, group_of(other), job)
+    ground = other.preemptible and _ground(pool, group_of(other), job)
     return bool(ground) and (ground != "turn" or _turn_ends_s(pool, other, job) <= pool.now_s)
 
 

@@ -37,6 +37,8 @@ class Meta:
     """Those of the instance that wrote this, for recordings."""
     wake_s: float | None = None
     """When time alone may let a job be placed or moved."""
+    full_pass_s: float = 0
+    """Before this, passes over the queue are short."""
     rearrange_s: float = 0
     """No search for faster GPUs before this."""
     moves_spent: float = 0
@@ -117,6 +119,10 @@ class JobRecord:
 
     gpu_share: float = 0
     """What its tenant is being charged, in GPUs."""
+    charged_s: float | None = None
+    """Since when."""
+    ran_s: float | None = None
+    """How long the live attempt is known to have run, once its node has said so or is lost."""
     served_gpu_s: float = 0
     """In attempts that have ended."""
     expected_gpu_s: float = 0
@@ -172,9 +178,14 @@ class JobRecord:
         return (self.secured, *self.secured_peers) if self.secured else ()
 
     @property
+    def preemptible(self) -> bool:
+        """The pool may stop it while it is healthy."""
+        return self.spec.restart == "early"
+
+    @property
     def movable(self) -> bool:
         """It can be stopped and go on elsewhere without losing work."""
-        return self.spec.checkpoints and self.spec.restart == "early"
+        return self.spec.checkpoints and self.preemptible
 
     @property
     def live_members(self) -> dict[int, Place]:

@@ -43,7 +43,9 @@ class Reservation:
 
     def hold(self) -> None:
         if self.places and _HOLDER not in self.pool.fleet.held:
-            self.pool.fleet.hold(_HOLDER, self.pool.hold_of(self.job, self.places))
+            hold = self.pool.hold_of(self.job, self.places)
+            hold.preemptible = True
+            self.pool.fleet.hold(_HOLDER, hold)
 
     def release(self) -> None:
         self.pool.fleet.release(_HOLDER)

@@ -40,7 +40,7 @@ class Running:
             self.leaving.add(job)
         elif self.leaving:
             self.leaving.discard(job)
-        if job.state == "running" and not job.stop and job.spec.restart == "early":
+        if job.state == "running" and not job.stop and job.preemptible:
             group = group_of(job)
             self._filed[job] = group, job.history[-1].key
             self.groups.setdefault(group, set()).add(job)

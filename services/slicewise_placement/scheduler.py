@@ -15,6 +15,11 @@ from slicewise_placement.pool import Pool
 from slicewise_placement.records import JobRecord
 from slicewise_placement.reservation import Reservation
 from slicewise_placement.search import Found, find, find_again
+from slicewise_placement.waiting import Walk, needs_free_place
+
+_FREE_FAILURES = 32
+_FAILURES_PER_S = 200
+"""After a pass that tried many jobs in vain, passes are short for a while."""
 
 
 def schedule(pool: Pool) -> None:
@@ -24,6 +29,7 @@ def schedule(pool: Pool) -> None:
     if pool.running.movable_on_whole_gpus:
         moves.before_the_queue(pool)
     if pool.waiting:
+        tenants.age(pool)
         _Pass(pool).run()
     if pool.recent.held_back:
         pool.recent.insists = True
@@ -50,6 +56,8 @@ class _Pass:
         self._pool = pool
         self._strict = pool.settings.order == "fifo" or pool.policy.passing == "never"
         self._reserves = pool.settings.order == "default" and pool.policy.passing == "guarded"
+        self._may_displace = bool(pool.running.movable or (pool.has_terms and pool.running.groups))
+        self._walks: list[Walk] = []
         self._first: JobRecord | None = None
         """The first job that must wait."""
         self._first_fits: Fits | None = None
@@ -59,16 +67,15 @@ class _Pass:
     def run(self) -> None:
         """First each job is offered what it uses well. What is then left over is better used than idle."""
         pool, passed_over = self._pool, False
-        may_displace = bool(pool.running.movable or pool.has_terms)
-        for job, fits in pool.waiting.turns(tenants.turn_of(pool)):
+        for job, fits in self._walk():
             if pool.has_terms and (barred := tenants.why_barred(pool, job)):
                 pool.explain_wait(job, barred)
                 continue
-            if job.state != "queued" or job.spec.oversubscribe or fits.has_room:
+            if not needs_free_place(job) or fits.has_room:
                 roomy = self._strict or len(pool.waiting) == 1
                 if self._place(job, fits.roomy_options if roomy else fits.options):
                     continue
-            if may_displace and self._make_room(job):
+            if self._may_displace and self._make_room(job):
                 continue
             if tenants.is_bar(job.reason):
                 pool.explain_wait(job, claims.waiting_reason(pool, job))
@@ -77,18 +84,36 @@ class _Pass:
             passed_over = passed_over or bool(job.need.compute)
             if not self._first and self._reserves and fits.options:
                 self._first, self._first_fits = job, fits
-        for job, fits in pool.waiting.turns(tenants.turn_of(pool)) if passed_over else ():
+        for job, fits in self._walk() if passed_over else ():
             if job.need.compute and not tenants.why_barred(pool, job):
                 self._place(job, fits.roomy_options)
         self._finish()
 
-    def _finish(self) -> None:
+    def _walk(self) -> Walk:
         pool = self._pool
+        short = pool.now_s < pool.meta.full_pass_s
+        self._walks.append(pool.waiting.walk(tenants.turn_of(pool), self._is_hopeless, short=short))
+        return self._walks[-1]
+
+    def _is_hopeless(self, job: JobRecord, fits: Fits) -> bool:
+        """Whether no later job of its size could start either."""
+        if self._may_displace or not needs_free_place(job) or fits.has_room:
+            return False
+        # A job that its tenant's terms keep back does not get the reservation, but a later one may.
+        return bool(self._first or not (self._reserves and fits.options))
+
+    def _finish(self) -> None:
+        pool, meta = self._pool, self._pool.meta
+        failures = sum(walk.failures for walk in self._walks)
+        if any(walk.left_out for walk in self._walks):
+            pool.wake_at(meta.full_pass_s)
+        elif failures > _FREE_FAILURES and meta.full_pass_s <= pool.now_s:
+            meta.full_pass_s = pool.now_s + failures / _FAILURES_PER_S
         if self._reservation:
             self._reservation.release()
         # Once others have been kept off a place for it, a shift in the tenants' shares must not undo that.
         first = self._first.tenant if self._first else ""
-        pool.meta.reserving_tenant = first if self._reservation or first == pool.meta.reserving_tenant else ""
+        tenants.keep_ahead(pool, first if self._reservation or first == meta.reserving_tenant else "")
         if self._gangs:
             moves.sensitive_first(pool, self._gangs)
             claims.settle_all(pool)
@@ -104,7 +129,7 @@ class _Pass:
         pool.note(job, "place", f"{describe(found.places)}: {found.reason}")
         if not self._first and pool.meta.reserving_tenant == job.tenant:
             # The tenant has had the turn that it was kept ahead for.
-            pool.meta.reserving_tenant = ""
+            tenants.keep_ahead(pool, "")
         if job.state != "queued":
             claims.restart_on(pool, job, found, job.outgrowing)
             return True

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from slicewise.events.base import Overflow
 from slicewise.events.inbox import Host
 from slicewise.gpu.geometry import UNDIVIDED, Slice
+from slicewise_placement import tenants
 from slicewise_placement.fit import Option
 from slicewise_placement.fleet import Places, places_on
 from slicewise_placement.policies.base import Choice, GpuSearch, SliceSearch
@@ -68,6 +69,8 @@ def eligible(pool: Pool, job: JobRecord, kind: Kind) -> Seats:
     seats = kind.usable
     if job.spec.host:
         seats &= pool.fleet.hosts.suiting(kind, job.spec.host)
+    if pool.quotas and not tenants.may_take_more_gpus(pool, job):
+        seats &= kind.unpreemptible
     shunned = [kind.of_node(node) for node in reversed(job.avoid)] if job.avoid else []
     if job.need.gpus > 1 and pool.speeds.slowdowns and _stays_put(pool, job):
         # One slow GPU would waste the others for the whole run.
@@ -115,7 +118,7 @@ def _slice(pool: Pool, job: JobRecord, option: Option, overflow: Overflow | None
     slow = (
         pool.speeds.slow(kind, job.job_class) if pool.speeds.slowdowns and pool.policy.follows_demand else 0
     )
-    if not (job.spec.host or job.avoid or overflow or slow):
+    if not (job.spec.host or job.avoid or overflow or slow or pool.quotas):
         return choose(SliceSearch(option, kind.by_mask, pool.recent))
     allowed = _allowed(pool, job, kind, overflow)
     for among in (allowed & ~slow, allowed):

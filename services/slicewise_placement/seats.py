@@ -27,6 +27,8 @@ class Seat:
     mask: int = 0
     taken_mask: int = 0
     holds: dict[str, Slice] = field(default_factory=dict)
+    unpreemptible: set[str] = field(default_factory=set)
+    """Those of its holders that may not be preempted."""
     places: dict[Slice, Place] = field(default_factory=dict)
 
     @property
@@ -65,8 +67,8 @@ class Kind:
         self.empty_on: dict[str, Seats] = {}
         self.by_empty_count: dict[int, Seats] = {}
         """Empty GPUs, by how many their node has."""
-        self.selections: dict[object, Seats] = {}
-        self.with_host_room: dict[tuple[int, int], Seats] = {}
+        self.unpreemptible: Seats = 0
+        """The GPUs that a job holds, in part or whole, which may not be preempted."""
 
     def renumber(self, hosts: dict[str, HostReport]) -> None:
         self._clear()
@@ -79,6 +81,7 @@ class Kind:
         for number, seat in enumerate(self.seats):
             seat.number = number
             self.networked |= bool(hosts[seat.node].address) << number
+            self.unpreemptible |= bool(seat.unpreemptible) << number
             self.toggle(seat)
 
     def first(self, seats: Seats) -> Seat:
@@ -110,6 +113,12 @@ class Kind:
             bit = 1 << seat.number
             for slice_ in slices:
                 self.cut[slice_] = self.cut.get(slice_, 0) ^ bit
+
+    def set_unpreemptible(self, seat: Seat, holder: str, held: bool) -> None:
+        before = bool(seat.unpreemptible)
+        (seat.unpreemptible.add if held else seat.unpreemptible.discard)(holder)
+        if before != bool(seat.unpreemptible) and not self.stale:
+            self.unpreemptible ^= 1 << seat.number
 
     def set_mask(self, seat: Seat, mask: int) -> None:
         old, seat.mask = seat.mask, mask

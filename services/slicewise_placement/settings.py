@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from slicewise.events.base import DEFAULT
+from slicewise.events.base import DEFAULT, Restart
 
 Order = Literal["default", "fifo", "las"]
 SizingName = Literal["default", "linear", "oom-retry", "declared", "whole-gpu"]
@@ -40,6 +40,8 @@ class PoolSettings:
     """Unfinished jobs of one tenant."""
     keep_finished: int | None = None
     seed: int = 0
+    restart: Restart = "on-oom"
+    """For jobs that give none, and whose tenant has no default."""
     always_overflow: bool = False
     """A baseline: jobs that may overflow always do."""
 

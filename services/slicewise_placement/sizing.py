@@ -7,7 +7,7 @@ from slicewise.events.base import Place
 from slicewise.events.inbox import JobSpec, Need
 from slicewise.events.telemetry import SATURATED
 from slicewise.units import format_memory
-from slicewise_placement import history
+from slicewise_placement import history, tenants
 from slicewise_placement.expected_cost import cheapest_mib
 from slicewise_placement.pool import Pool
 from slicewise_placement.records import JobRecord, WorkloadRecord
@@ -17,15 +17,18 @@ MAX_RESTARTS = 5
 TRIM_AFTER_RUNS = 3
 _ESTIMATE_ERROR = 1.25
 """A job whose estimate passes the largest place by less than this is given a try there."""
+_ESTIMATE_MARGIN = 1.1
+"""For a job that should not run out. No published peak is further above its estimate."""
 
 
 def next_need(pool: Pool, job: JobRecord) -> tuple[Need, str]:
     """With its reason. A job that has outgrown a place is never sized down again."""
-    need, reason = _first_need(pool, job.spec, pool.workloads.get(job.workload_key))
+    need, reason = _first_need(pool, job, pool.workloads.get(job.workload_key))
     if job.history and need.memory_mib < job.need.memory_mib:
-        return replace(
-            need, memory_mib=job.need.memory_mib
-        ), "it keeps the size that its last attempt called for"
+        if not job.preemptible and pool.settings.sizing == "default":
+            need = _sure_need(pool, job, job.need.memory_mib)
+        reason = "it keeps the size that its last attempt called for"
+        return replace(need, memory_mib=max(need.memory_mib, job.need.memory_mib)), reason
     return need, reason
 
 
@@ -46,7 +49,7 @@ def larger_sizes_mib(pool: Pool, job: JobRecord, place: Place) -> tuple[int, ...
 def was_held_back(pool: Pool, job: JobRecord, place: Place, utilisation: float) -> bool:
     """By a share of compute that the pool chose, and that its user's time limit could not allow for."""
     chosen = pool.settings.sizing == "default" and not job.spec.need.profile and place.compute_share < 1
-    return chosen and utilisation >= SATURATED and job.spec.restart == "early" and may_grow(pool, job)
+    return chosen and utilisation >= SATURATED and job.preemptible and may_grow(pool, job)
 
 
 def may_grow(pool: Pool, job: JobRecord) -> bool:
@@ -63,6 +66,8 @@ def larger_need(
         # The one allocation that failed is larger than any place.
         return None
     need = job.need
+    if pool.settings.sizing == "default" and not job.preemptible:
+        return _sure_need(pool, job, min(max(math.ceil(wanted_mib), sizes_mib[0]), sizes_mib[-1]))
     if pool.settings.sizing == "default":
         if workload := pool.workloads.get(job.workload_key):
             wanted_mib = max(wanted_mib, history.memory_mib(workload))
@@ -82,8 +87,44 @@ def why_no_larger(pool: Pool, job: JobRecord) -> str:
     return "the pool has nothing large enough; lower the batch size or the precision, or use several GPUs"
 
 
-def _first_need(pool: Pool, spec: JobSpec, workload: WorkloadRecord | None) -> tuple[Need, str]:
-    asked = spec.need
+def _sure_need(pool: Pool, job: JobRecord, least_mib: int) -> Need:
+    """After running out: what the workload's other runs needed, if that explains it; else the most."""
+    asked, workload = job.spec.need, pool.workloads.get(job.workload_key)
+    largest = _largest(pool, job, replace(asked, memory_mib=least_mib))
+    if not (workload and workload.runs and job.restarts == 0):
+        return largest
+    learned = learned_need(pool, asked, workload)
+    fitted_mib = history.fitted_mib(workload)
+    explains = fitted_mib > job.history[-1].limit_mib and _smallest_mib(pool, learned) >= least_mib
+    return learned if explains else largest
+
+
+def _may_time_out(pool: Pool, job: JobRecord, need: Need, workload: WorkloadRecord) -> bool:
+    """On the slowest slice that it could be given. Until that is measured, it uses all that it gets."""
+    shares = [
+        profile.compute / option.kind.model.compute_slices
+        for option in pool.fit(need).roomy_options + pool.fit(need).options
+        for profile in option.profiles
+    ]
+    if not (job.spec.time_limit_s and shares):
+        return False
+    assumed = workload if workload.compute_measured else replace(workload, compute=1)
+    return max(history.durations_s(assumed, min(shares)), default=0) > job.spec.time_limit_s
+
+
+def _largest(pool: Pool, job: JobRecord, need: Need) -> Need:
+    """A whole GPU, or the largest slice where the pool's layout or its tenant's terms allow none."""
+    whole, most_gpus = replace(need, gpus=need.gpus or 1), tenants.most_gpus(pool, job)
+    if need.gpus or not pool.fit(need).options or (most_gpus >= 1 and pool.fit(whole).options):
+        return whole
+    for size_mib in reversed(pool.fit.sizes_mib(need)):
+        if pool.fit(need, size_mib).gpu_share <= most_gpus:
+            return replace(need, memory_mib=size_mib)
+    return whole
+
+
+def _first_need(pool: Pool, job: JobRecord, workload: WorkloadRecord | None) -> tuple[Need, str]:
+    spec, asked = job.spec, job.spec.need
     workload = workload if pool.settings.sizing == "default" else None
     if pool.settings.sizing == "whole-gpu" and not asked.gpus:
         return replace(asked, gpus=1), "this pool gives every job a whole GPU"
@@ -91,21 +132,25 @@ def _first_need(pool: Pool, spec: JobSpec, workload: WorkloadRecord | None) -> t
         return _declared(pool, spec, workload)
     why_fixed = _why_fixed(pool, spec)
     if workload and workload.runs and not why_fixed:
-        return learned_need(pool, asked, workload), _from_history(workload)
-    if spec.estimate_mib:
-        need, reason = (
-            _estimated(pool, asked, spec.estimate_mib),
-            f"its model is estimated at {format_memory(spec.estimate_mib)}",
-        )
-    elif why_fixed:
-        return replace(asked, gpus=1), f"the request gives no size and {why_fixed}, so it gets a whole GPU"
+        need, reason = learned_need(pool, asked, workload), _from_history(workload)
+        if not job.preemptible and _may_time_out(pool, job, need, workload):
+            return _largest(pool, job, need), f"{reason}, but on a slice it might miss its time limit"
+        return need, reason
+    floor_mib = workload.floor_mib if workload else 0
+    if spec.estimate_mib and (job.preemptible or floor_mib <= spec.estimate_mib):
+        need = _estimated(pool, job)
+        reason = f"its model is estimated at {format_memory(spec.estimate_mib)}"
+    elif why_fixed or not job.preemptible:
+        least_mib = min([floor_mib, *pool.fit.sizes_mib(asked)[-1:]])
+        need = _largest(pool, job, replace(asked, memory_mib=least_mib))
+        place = "a whole GPU" if need.gpus else "the largest slice that it may have"
+        cause = why_fixed or "no run of its workload has succeeded yet"
+        return need, f"the request gives no size and {cause}, so it gets {place}"
     else:
         need, reason = _unknown(pool, asked)
-    if workload and workload.floor_mib > need.memory_mib:
-        floor = format_memory(workload.floor_mib)
-        return learned_need(
-            pool, asked, workload
-        ), f"an earlier run of {workload.name} needed at least {floor}"
+    if workload and floor_mib > need.memory_mib:
+        reason = f"an earlier run of {workload.name} needed at least {format_memory(floor_mib)}"
+        return learned_need(pool, asked, workload), reason
     return replace(need, compute=workload.compute) if workload else need, reason
 
 
@@ -127,10 +172,14 @@ def _declared(pool: Pool, spec: JobSpec, workload: WorkloadRecord | None) -> tup
     return need, f"{reason}, so {pool.fit.describe(replace(learned, compute=0))} would hold it"
 
 
-def _estimated(pool: Pool, asked: Need, estimate_mib: int) -> Need:
+def _estimated(pool: Pool, job: JobRecord) -> Need:
+    asked, estimate_mib = job.spec.need, job.spec.estimate_mib
+    takes_risks = job.preemptible or pool.settings.sizing != "default"
+    wanted_mib = estimate_mib if takes_risks else math.ceil(_ESTIMATE_MARGIN * estimate_mib)
     largest_mib = max(pool.fit.sizes_mib(asked), default=0)
-    nearly_fits = largest_mib < estimate_mib <= _ESTIMATE_ERROR * largest_mib
-    return replace(asked, memory_mib=largest_mib if nearly_fits else estimate_mib)
+    if estimate_mib > _ESTIMATE_ERROR * largest_mib:
+        return replace(asked, memory_mib=estimate_mib)
+    return replace(asked, memory_mib=min(wanted_mib, largest_mib))
 
 
 def _unknown(pool: Pool, asked: Need) -> tuple[Need, str]:

@@ -40,7 +40,8 @@ def _cause(pool: Pool, job: JobRecord, ahead: int) -> str:
     if not any(eligible(pool, job, option.kind) for option in fits.options):
         return "every GPU that could hold it is drained or out of order, or its node is silent"
     behind = f"; {ahead:,} job{'s' * (ahead > 1)} come{'s' * (ahead == 1)} first" if ahead else ""
-    if any(g.priority < job.spec.priority and not g.checkpoints for g in pool.running.groups):
+    running = (other for jobs in pool.on_node.values() for other in jobs.values())
+    if any(other.spec.priority < job.spec.priority and not other.movable for other in running):
         behind += "; jobs of lower priority are preempted only if they checkpoint"
     host = job.spec.host
     if host and (host.cpus or host.memory_mib) and any(option.has_room for option in fits.options):

@@ -38,7 +38,7 @@ def judge(pool: Pool, job: JobRecord, event: Activity) -> None:
 
 def _choose(pool: Pool, job: JobRecord, used_mib: float, slowdown: float) -> None:
     attempt, before = job.history[-1], job.need
-    need = sizing.larger_need(pool, job, attempt.place, used_mib) if job.spec.restart == "early" else None
+    need = sizing.larger_need(pool, job, attempt.place, used_mib) if job.preemptible else None
     if not need:
         return
     job.need, fits = need, pool.fit(need)

@@ -29,7 +29,8 @@ def job_view(job: JobRecord, order: Order = "default") -> Job:
         command=job.spec.command,
         workdir=job.spec.workdir,
         workload=job.spec.workload,
-        digest=job.digest,
+        # What follows "#" is a quick hash of the environment, against which guesses could be tested.
+        digest=job.digest.partition("#")[0],
         submitted_s=job.submitted_s,
         ended_s=job.ended_s,
         history=tuple(job.history),
@@ -56,7 +57,7 @@ def tenant_view(pool: Pool, tenant: TenantRecord) -> Tenant:
         energy_j=tenant.energy_j,
         updated_s=tenant.updated_s,
         requested_gib_hours=tenant.requested_mib_s / _GIB_HOUR_MIB_S,
-        share=tenants.share(tenant, tenant.updated_s) if pool.settings.order == "default" else None,
+        share=tenants.share(tenant) if pool.settings.order == "default" else None,
         used_gib_hours=tenant.used_mib_s / _GIB_HOUR_MIB_S,
     )
 

@@ -101,9 +101,9 @@ def test_a_bad_change_makes_no_job(kind):
     ("fields", "kind", "change"),
     [
         ({"type": "cancel"}, CancelAsked, {}),
-        ({"type": "hold"}, ChangeAsked, {"held": True}),
-        ({"type": "release"}, ChangeAsked, {"held": False}),
-        ({"type": "reprioritise", "priority": 0}, ChangeAsked, {"priority": 0}),
+        ({"type": "hold"}, ChangeAsked, {"held": True, "as_tenant": True}),
+        ({"type": "release"}, ChangeAsked, {"held": False, "as_tenant": True}),
+        ({"type": "reprioritise", "priority": 0}, ChangeAsked, {"priority": 0, "as_tenant": True}),
         ({"type": "explain"}, ExplainAsked, {}),
     ],
 )

@@ -135,16 +135,27 @@ class Judge:
                 require(is_done, "dependencies-hold", process, "though", first["id"], "is", first["state"])
 
     def _check_terms(self, tenant):
-        if not (terms := self._world.workload.terms.get(tenant)):
-            return
-        own = [process for process in self._counted() if process.request["tenant"] == tenant]
-        firm = [process for process in own if process.request.get("restart", "early") != "early"]
-        for name, processes, most in [("limit", own, terms.limit_gpus), ("quota", firm, terms.quota_gpus)]:
-            gpus = sum(process.gpu_share for process in processes)
-            require(gpus <= (most or math.inf), f"within-{name}", tenant, "runs on", gpus, "GPUs of", most)
+        terms, processes = self._world.workload.terms, self._counted()
+
+        def held(name, chosen):
+            return sum(process.gpu_share for process in chosen if process.request["tenant"] == name)
+
+        most = (tenant in terms and terms[tenant].limit_gpus) or math.inf
+        gpus = held(tenant, processes)
+        require(gpus <= most, "within-limit", tenant, "runs on", gpus, "GPUs of", most)
+        if quotas := {name: each.quota_gpus for name, each in terms.items() if each.quota_gpus}:
+            firm = [process for process in processes if not self._may_be_stopped(process.request)]
+            names = {process.request["tenant"] for process in firm}
+            borrowed = sum(max(0, held(name, firm) - quotas.get(name, 0)) for name in names)
+            free = max(0, sum(len(node.gpus) for node in self._world.nodes) - sum(quotas.values()))
+            require(borrowed <= free, "within-quota", borrowed, "GPUs are borrowed for good, of", free)
 
     def _counted(self):
         """All but strays and orphans."""
         started = self._world.ledger.started
         processes = (process for node in self._world.nodes for process in node.processes.values())
         return [process for process in processes if process.key in started and process not in self._strays]
+
+    def _may_be_stopped(self, request):
+        implied = request.get("checkpoints") or self._world.settings.sizing in ("linear", "oom-retry")
+        return request.get("restart", "early" if implied else "on-oom") == "early"

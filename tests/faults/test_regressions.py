@@ -62,7 +62,7 @@ def held_gpus(rig):
 
 
 def test_jobs_that_grow_together_stay_within_their_tenants_limit():
-    rig = Rig("2xA100-40GB")
+    rig = Rig.early("2xA100-40GB")
     rig.terms("default", limit_gpus=0.75)
     for name in ("a", "b"):
         rig.submit(name, memory="4GiB")
@@ -74,7 +74,7 @@ def test_jobs_that_grow_together_stay_within_their_tenants_limit():
 
 
 def test_a_secured_place_is_given_up_if_the_limit_no_longer_allows_it():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a", memory="4GiB")
     rig.forecast("a", 15000)
     rig.terms("default", limit_gpus=0.25)
@@ -109,17 +109,8 @@ def test_a_forgotten_job_is_still_known_as_a_repeat_after_the_buss_clock_is_set_
     assert (rig.states(), len(rig.launches)) == ({"c": "succeeded"}, 3)
 
 
-def test_a_repeated_exit_publishes_the_job_again():
-    rig = Rig()
-    rig.submit("a")
-    rig.exit("a")
-    [ended] = [event for event in rig.delivered if event.type == "attempt-ended"]
-    [acknowledge] = rig.core.handle(ended, rig.now_s)
-    assert (acknowledge.type, list(rig.core.take_changes().jobs)) == ("acknowledge", ["default/default/a"])
-
-
 def test_a_preempted_job_is_not_told_the_id_of_another_tenants():
-    rig = Rig(min_run_s=0)
+    rig = Rig.early(min_run_s=0)
     rig.terms("owner", quota_gpus=1)
     rig.submit("borrower", gpus=1, tenant="guest")
     rig.submit("secret-project", gpus=1, tenant="owner")

@@ -29,7 +29,7 @@ _SIZES = [
 _OPTIONS = {
     "checkpoints": (0.5, [True]),
     "retries": (0.5, [1, 3]),
-    "restart": (0.2, ["never", "on-oom"]),
+    "restart": (0.7, ["never", "on-oom", "early", "early", "early"]),
     "priority": (0.25, [-1, 1, 5]),
     "time_limit": (0.2, ["8s", "30s", "1h"]),
     "workload": (0.4, ["a", "b"]),
@@ -38,7 +38,7 @@ _OPTIONS = {
     "array": (0.1, [2, 3]),
     "hold": (0.05, [True]),
 }
-_BEYOND_TERMS = ("an operator can raise it", "cannot borrow")
+_BEYOND_TERMS = ("an operator can raise it", "may borrow those")
 
 
 @dataclass

@@ -34,7 +34,7 @@ class Node:
         gpus = (EmulatedGpu(entry, name, i, links=links.get(i, ())) for i, entry in enumerate(entries))
         self.gpus = {gpu.uuid: gpu for gpu in gpus}
         self.journal_id, self.incarnation = "first", 0
-        self.journal, self.exits, self.halts = {}, {}, {}
+        self.journal, self.started_s, self.exits, self.halts = {}, {}, {}, {}
         self.reachable = True
         self.reincarnate()
 
@@ -46,7 +46,7 @@ class Node:
         self.core = AgentCore(self.identity, map(look, self.gpus.values()), self.journal.values())
         self.rig.wire.append(self.core.inventory())
         for key in list(self.journal):
-            self.handle(local.Launched(key, self.rig.now_s))
+            self.handle(local.Launched(key, self.started_s[key]))
             if key in self.exits:
                 self.handle(self.exits[key])
 
@@ -69,6 +69,7 @@ class Node:
                 case local.Launch():
                     self.rig.launches.append(output.start)
                     self.journal[output.start.attempt.key] = output.assignment
+                    self.started_s[output.start.attempt.key] = self.rig.now_s
                     self.handle(local.Launched(output.start.attempt.key, self.rig.now_s))
                 case local.Halt():
                     self.halts[output.key] = output
@@ -86,6 +87,11 @@ class Rig:
         self.stored, self.nodes = {}, {}
         self.take_over()
         self.add_nodes(cluster, switch_mig)
+
+    @classmethod
+    def early(cls, *arguments, **settings):
+        """A pool whose jobs may be stopped, unless they say otherwise."""
+        return cls(*arguments, restart="early", **settings)
 
     def add_nodes(self, cluster, switch_mig=True, links=None, **host):
         """`cluster` is a description, or one node's entries."""

@@ -23,9 +23,12 @@ SIZES += [
 ]
 EXTRAS = [
     {},
+    {"restart": "early"},
+    {"tenant": "guest", "host_memory": "30GiB"},
+    {"tenant": "third", "restart": "early"},
     {"checkpoints": True},
     {"checkpoints": True, "tenant": "guest"},
-    {"priority": 1, "cpus": 5},
+    {"priority": 1, "cpus": 5, "restart": "early"},
     {"checkpoints": True, "time_limit": "3s", "job_class": "compute"},
     {"after": ["j1"]},
     {"checkpoints": True, "cpus": 7, "workload": "w"},
@@ -40,7 +43,7 @@ def act(rig, step, number):
     running = sorted(node.running())
     match step:
         case "submit":
-            rig.submit(f"j{rig.requests}", settle=False, **SIZES[number % len(SIZES)], **EXTRAS[number % 7])
+            rig.submit(f"j{rig.requests}", settle=False, **SIZES[number % len(SIZES)], **EXTRAS[number // 10])
         case "deliver":
             for _ in range(number % 8):
                 rig.wire and rig.deliver()
@@ -78,7 +81,7 @@ def act(rig, step, number):
 
 
 def drain(rig):
-    rig.settle()
+    rig.terms("default")
     for name in rig.nodes:
         rig.request(type="resume", node=name)
     for name in rig.states():

@@ -31,7 +31,7 @@ def test_a_new_priority_changes_the_turn():
 
 
 def test_a_job_runs_after_the_whole_array():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("sweep", array=2)
     rig.submit("report", after=["sweep"])
     rig.exit("sweep.1")

@@ -76,7 +76,7 @@ def test_evicting_moves_only_the_jobs_that_allow_restarts_and_uses_no_retry():
 
 
 def test_a_place_that_was_secured_before_the_drain_is_not_used():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("grows")
     rig.forecast("grows", 15_000)
     assert rig.record("grows").secured

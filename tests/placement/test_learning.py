@@ -29,7 +29,7 @@ def learned(rig):
 
 
 def test_the_second_run_does_not_crash_even_after_a_takeover_but_another_tenants_does():
-    rig = Rig()
+    rig = Rig.early()
     assert run(rig, "first", 15_000) == ["1g.5gb", "1g.10gb", "3g.20gb"]
     rig.take_over()
     assert run(rig, "second", 15_000) == ["3g.20gb"]
@@ -39,13 +39,13 @@ def test_the_second_run_does_not_crash_even_after_a_takeover_but_another_tenants
 
 
 def test_the_margin_shrinks_as_runs_add_up():
-    rig = Rig()
+    rig = Rig.early()
     run(rig, "declared", 4700, memory="8GiB")
     assert [run(rig, f"run-{number}", 4700)[0] for number in range(3)] == ["1g.10gb", "1g.10gb", "1g.5gb"]
 
 
 def test_waiting_jobs_are_sized_again_as_soon_as_a_sibling_crashes():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("first", workload="w")
     rig.submit("blocker", gpus=1)
     rig.submit("sibling", workload="w")
@@ -55,7 +55,7 @@ def test_waiting_jobs_are_sized_again_as_soon_as_a_sibling_crashes():
 
 
 def test_a_spike_that_samples_missed_is_remembered():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("first", workload="w")
     rig.exit("first", "oom", peak_mib=1000)
     rig.exit("first", peak_mib=1000)
@@ -63,7 +63,7 @@ def test_a_spike_that_samples_missed_is_remembered():
 
 
 def test_a_failed_run_teaches_nothing_and_what_is_unused_expires():
-    rig = Rig()
+    rig = Rig.early()
     run(rig, "broken", 9000, outcome="failed", memory="9GiB")
     assert rig.core.pool.workloads == {}
     run(rig, "good", 9000, memory="9GiB")
@@ -72,14 +72,14 @@ def test_a_failed_run_teaches_nothing_and_what_is_unused_expires():
 
 
 def test_an_allocation_larger_than_any_gpu_ends_the_job_at_once():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a")
     rig.exit("a", "oom", tried_mib=100_000)
     assert (rig.job("a").state, "lower the batch size" in rig.job("a").reason) == ("failed", True)
 
 
 def test_a_job_that_takes_a_fixed_share_is_not_chased_up_the_sizes():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("server", workload="w")
     rig.now_s += 100
     rig.forecast("server", 6000, elapsed_s=100, used_mib=2400)
@@ -92,7 +92,7 @@ def test_a_job_that_takes_a_fixed_share_is_not_chased_up_the_sizes():
 
 
 def test_a_job_that_really_grows_is_moved_twice_if_need_be():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("leak")
     rig.now_s += 100
     rig.forecast("leak", 6000, elapsed_s=100, used_mib=2400)
@@ -102,7 +102,7 @@ def test_a_job_that_really_grows_is_moved_twice_if_need_be():
 
 
 def test_a_forecast_waits_until_the_job_passes_what_earlier_runs_reached():
-    rig = Rig()
+    rig = Rig.early()
     run(rig, "first", 4000, samples=[(600, {})])
     rig.submit("second", workload="w", time_limit="10h")
     assert rig.launches[-1].watch.horizon_s == 600
@@ -114,14 +114,14 @@ def test_a_forecast_waits_until_the_job_passes_what_earlier_runs_reached():
 
 @pytest.mark.parametrize(("trim", "profile"), [(False, "7g.40gb"), (True, "1g.5gb")])
 def test_an_over_declared_request_is_reported_and_trimmed_only_where_the_pool_says(trim, profile):
-    rig = Rig(trim_declared=trim)
+    rig = Rig.early(trim_declared=trim)
     assert [run(rig, f"run-{n}", 2000, memory="30GiB")[0] for n in range(4)] == ["7g.40gb"] * 3 + [profile]
     assert "so a 1g.5gb slice would hold it" in rig.job("run-2").decisions[0].reason
     assert (learned(rig).declared_mib, learned(rig).peak_mib) == (30_720, 2000)
 
 
 def test_a_model_is_sized_by_its_estimate_until_it_has_run():
-    rig = Rig()
+    rig = Rig.early()
     estimate = {"config": MISTRAL, "sequence": 512, "dtype": "bf16"}
     assert run(rig, "first", 9000, estimate=estimate) == ["3g.20gb"]
     assert "its model is estimated at" in rig.job("first").decisions[0].reason
@@ -150,7 +150,7 @@ def test_an_unknown_job_gets_the_size_with_the_least_expected_cost(peaks_mib, cr
 
 
 def test_a_job_that_can_use_more_compute_gets_more_until_it_has_enough():
-    rig, profiles = Rig(), []
+    rig, profiles = Rig.early(), []
     for number in range(5):
         rig.submit(f"run-{number}", workload="w")
         attempt = rig.job(f"run-{number}").history[0]
@@ -161,7 +161,7 @@ def test_a_job_that_can_use_more_compute_gets_more_until_it_has_enough():
 
 
 def test_it_takes_a_slower_slice_when_there_is_no_room():
-    rig = Rig()
+    rig = Rig.early()
     run(rig, "first", 1000, samples=[(1, {"utilisation": 0.8})], profile="3g.20gb")
     rig.submit("left", profile="4g.20gb")
     rig.submit("middle", profile="2g.10gb")
@@ -170,7 +170,7 @@ def test_it_takes_a_slower_slice_when_there_is_no_room():
 
 @pytest.mark.parametrize(("larger_pace", "compute"), [(0.0105, 0.14), (0.02, 0.29), (0.04, 1)])
 def test_compute_is_learned_from_progress_where_there_is_no_utilisation(larger_pace, compute):
-    rig = Rig()
+    rig = Rig.early()
     for profile, pace in [("1g.5gb", 0.01), ("4g.20gb", larger_pace)]:
         run(
             rig, profile, 1000, samples=[(0, {"progress": 0}), (10, {"progress": 10 * pace})], profile=profile
@@ -180,7 +180,7 @@ def test_compute_is_learned_from_progress_where_there_is_no_utilisation(larger_p
 
 @pytest.mark.parametrize(("others", "moves"), [([], True), (["whole"], False)])
 def test_a_saturated_job_moves_only_when_nothing_waits(others, moves):
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("hungry", time_limit="1h")
     for name in others:
         rig.submit(name, gpus=1)

@@ -31,7 +31,7 @@ def test_a_lost_exit_report_is_mended_by_the_next_heartbeat():
 
 
 def test_a_silent_node_is_lost_but_its_job_is_kept_for_its_return():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a")
     rig.nodes["node-0"].reachable = False
     rig.wait(35)

@@ -10,14 +10,14 @@ SLIGHTLY_OVER = {"memory": "11GiB", "oversubscribe": True}
 
 def crowded(**settings):
     """Only the smaller slice is free, for a long time."""
-    rig = Rig(**settings)
+    rig = Rig.early(**settings)
     rig.submit("left", profile="4g.20gb", time_limit="10h")
     rig.submit("right", profile="1g.5gb", time_limit="10h")
     return rig
 
 
 def test_with_room_to_spare_it_takes_a_slice_that_holds_it_and_says_why():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a", **SLIGHTLY_OVER)
     reason = rig.job("a").decisions[1].reason
     assert (rig.job("a").history[0].place.memory_mib, "overflowing a" in reason) == (19968, True)
@@ -33,7 +33,7 @@ def test_it_overflows_rather_than_wait_long():
 
 
 def test_it_waits_if_room_comes_soon():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("left", profile="4g.20gb", time_limit="10s")
     rig.submit("right", profile="1g.5gb", time_limit="10s")
     rig.submit("a", **SLIGHTLY_OVER, access="irregular")
@@ -41,7 +41,7 @@ def test_it_waits_if_room_comes_soon():
 
 
 def test_host_memory_is_reserved_so_that_the_node_never_swaps():
-    rig = Rig(None)
+    rig = Rig.early(None)
     rig.add_nodes("1xA100-40GB", memory_mib=3000)
     for name in "ab":
         rig.submit(name, memory="4GiB", oversubscribe=True)
@@ -50,14 +50,14 @@ def test_host_memory_is_reserved_so_that_the_node_never_swaps():
 
 
 def test_a_job_too_large_for_every_gpu_overflows_the_largest():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a", memory="45GiB", oversubscribe=True)
     [attempt] = rig.job("a").history
     assert (attempt.place.memory_mib, attempt.limit_mib >= 45 * 1024) == (40192, True)
 
 
 def test_one_that_runs_out_there_gets_more_host_memory():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a", gpus=1, oversubscribe=True)
     rig.exit("a", "oom")
     first, second = rig.job("a").history
@@ -73,7 +73,7 @@ def test_one_that_runs_out_there_gets_more_host_memory():
     ],
 )
 def test_or_it_is_refused_with_the_cause(memory, host, cause):
-    rig = Rig(None)
+    rig = Rig.early(None)
     rig.add_nodes("1xA100-40GB", **host)
     rig.submit("a", memory=memory, oversubscribe=True)
     assert (rig.job("a").state, cause in rig.job("a").reason) == ("rejected", True)
@@ -81,7 +81,7 @@ def test_or_it_is_refused_with_the_cause(memory, host, cause):
 
 @pytest.mark.parametrize(("steps_per_s", "stopping", "access"), [(9.9, [], "regular"), (3, ["a"], "sharing")])
 def test_a_job_that_thrashes_is_restarted_larger_and_one_that_copes_stays(steps_per_s, stopping, access):
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a", memory="9GiB", oversubscribe=True, workload="w")
     rig.wait(60, step_s=5)
     rig.activity("a", steps_per_s=10, used_mib=9000)
@@ -93,7 +93,7 @@ def test_a_job_that_thrashes_is_restarted_larger_and_one_that_copes_stays(steps_
 
 
 def test_a_job_that_is_nearly_done_keeps_its_work_though_it_thrashes():
-    rig = Rig(node_timeout_s=None)
+    rig = Rig.early(node_timeout_s=None)
     rig.submit("a", memory="9GiB", oversubscribe=True, time_limit="1000s")
     rig.activity("a", steps_per_s=10, used_mib=9000)
     rig.wait(900, step_s=900)
@@ -119,7 +119,7 @@ def test_if_the_node_has_not_the_memory_after_all_the_job_runs_without_overflowi
 
 
 def test_the_agent_reports_what_a_job_holds_even_if_it_reports_no_progress():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a", memory="9GiB", oversubscribe=True, access="irregular", checkpoints=True)
     rig.nodes["node-0"].handle(Measured(rig.job("a").history[0].key, 13_000))
     rig.wait(65, step_s=5)

@@ -110,7 +110,7 @@ def test_scheme_a_finishes_one_size_before_it_cuts_for_the_next():
 
 
 def test_scheme_a_cuts_evenly_for_a_restart_too():
-    rig = Rig(policy="scheme-a")
+    rig = Rig.early(policy="scheme-a")
     rig.submit("a", memory="1GiB")
     rig.forecast("a", 15_000)
     rig.exit("a")

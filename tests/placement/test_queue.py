@@ -13,7 +13,9 @@ def repartitions(rig):
 @pytest.mark.parametrize(
     ("request_", "profile"),
     [
-        ({}, "1g.5gb"),
+        ({}, "7g.40gb"),
+        ({"restart": "early"}, "1g.5gb"),
+        ({"checkpoints": True}, "1g.5gb"),
         ({"memory": "4864MiB"}, "1g.5gb"),
         ({"memory": "4865MiB"}, "1g.10gb"),
         ({"memory": "16Gi"}, "3g.20gb"),

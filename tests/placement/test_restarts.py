@@ -10,7 +10,7 @@ def outcomes(rig, job_id):
 
 
 def test_the_larger_slice_is_secured_before_the_job_is_stopped():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("grows")
     rig.submit("neighbour", profile="4g.20gb")
     rig.forecast("grows", 30_000)
@@ -24,7 +24,7 @@ def test_the_larger_slice_is_secured_before_the_job_is_stopped():
 
 @pytest.mark.parametrize(("checkpoints", "grace_s"), [(True, 30), (False, 10)])
 def test_only_a_job_that_checkpoints_gets_that_signal(checkpoints, grace_s):
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a", checkpoints=checkpoints)
     rig.forecast("a", 6000)
     assert (rig.halt_of("a").checkpoint, rig.halt_of("a").grace_s) == (checkpoints, grace_s)
@@ -32,7 +32,7 @@ def test_only_a_job_that_checkpoints_gets_that_signal(checkpoints, grace_s):
 
 @pytest.mark.parametrize("end", ["succeeded", "cancelled"])
 def test_a_secured_slice_is_freed_if_the_job_ends_first(end):
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a")
     rig.forecast("a", 15_000)
     if end == "cancelled":
@@ -43,7 +43,7 @@ def test_a_secured_slice_is_freed_if_the_job_ends_first(end):
 
 
 def test_a_forecast_that_is_withdrawn_restarts_nothing():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a")
     rig.submit("neighbour", profile="4g.20gb")
     rig.forecast("a", 30_000)
@@ -54,14 +54,14 @@ def test_a_forecast_that_is_withdrawn_restarts_nothing():
 
 @pytest.mark.parametrize("request_", [{"restart": "never"}, {"restart": "on-oom"}, {"memory": "39GiB"}])
 def test_a_forecast_is_ignored_where_it_may_not_or_cannot_help(request_):
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a", **{"memory": "1GiB", **request_})
     rig.forecast("a", 90_000)
     assert (rig.halt_of("a"), rig.launches[0].watch) == (None, None)
 
 
 def test_a_job_that_runs_out_keeps_its_turn_and_ends_when_nothing_is_larger():
-    rig = Rig(sizing="oom-retry")
+    rig = Rig.early(sizing="oom-retry")
     rig.submit("a")
     rig.submit("behind", gpus=1)
     for _ in range(4):
@@ -74,7 +74,7 @@ def test_a_job_that_runs_out_keeps_its_turn_and_ends_when_nothing_is_larger():
 
 
 def test_restarts_are_bounded_and_the_last_goes_to_the_largest_place():
-    rig = Rig("1xA100-40GB+1xA30-24GB+1xH100-94GB+1xB200-180GB", sizing="oom-retry")
+    rig = Rig.early("1xA100-40GB+1xA30-24GB+1xH100-94GB+1xB200-180GB", sizing="oom-retry")
     rig.submit("a")
     while not rig.job("a").finished:
         rig.exit("a", "oom")
@@ -82,7 +82,7 @@ def test_restarts_are_bounded_and_the_last_goes_to_the_largest_place():
 
 
 def test_retries_are_for_failures_but_not_for_time_limits():
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("flaky", retries=1)
     rig.submit("slow", retries=1, time_limit="10s")
     for _ in range(2):
@@ -106,7 +106,7 @@ def test_retries_are_for_failures_but_not_for_time_limits():
 def test_a_time_limit_missed_for_want_of_compute_that_the_pool_withheld_is_no_failure(
     size, utilisation, state
 ):
-    rig = Rig()
+    rig = Rig.early()
     rig.submit("a", time_limit="10s", **size)
     [key] = rig.nodes["node-0"].running()
     for _ in range(10):

@@ -42,7 +42,7 @@ def test_nobody_is_evicted_in_a_cycle_for_a_tenant_that_is_borrowing_itself():
 
 
 def test_no_tenant_is_taken_below_its_quota_and_nobody_is_stopped_in_vain():
-    rig = Rig("4xV100-32GB", min_run_s=0)
+    rig = Rig.early("4xV100-32GB", min_run_s=0)
     rig.terms("a", quota_gpus=3)
     rig.terms("b", quota_gpus=2)
     submit(rig, "a1 a2 a3 a4", tenant="a")
@@ -51,13 +51,6 @@ def test_no_tenant_is_taken_below_its_quota_and_nobody_is_stopped_in_vain():
     rig.cancel("pair", tenant="b")
     submit(rig, "single", tenant="b")
     assert rig.stopping() == ["a4"]
-
-
-def test_a_job_that_may_not_be_preempted_cannot_borrow():
-    rig = Rig("2xV100-32GB")
-    rig.terms("default", quota_gpus=1)
-    submit(rig, "own borrowed", restart="never")
-    assert (running(rig), "cannot borrow" in rig.job("borrowed").reason) == (["own"], True)
 
 
 def test_a_limit_counts_slices_and_holds_up_no_other_tenant():

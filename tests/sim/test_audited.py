@@ -59,9 +59,29 @@ def test_slices_that_checkpoint(simulate, shared, tmp_path, policy):
 def test_a_quota_and_sharing_through_mps(simulate):
     workload = "job,submit_s,duration_s,memory_mib,tenant\na,0,900,16000,guest\n"
     workload += "b,9,900,16000,guest\nc,100,9,16000,owner"
-    _, rows = simulate(workload, "--mps", "--quota", "owner=0.5", "--min-run", "1m", cluster="1xV100-32GB")
+    options = "--mps", "--quota", "owner=0.5", "--min-run", "1m", "--restart", "early"
+    _, rows = simulate(workload, *options, cluster="1xV100-32GB")
     assert [(row["job"], row["profile"], row["outcome"]) for row in rows[:2]] == [
         ("b", "4of8", "preempted"),
         ("c", "4of8", "succeeded"),
     ]
     assert "as in vision=4" in simulate(workload, "--quota", "owner")
+
+
+@pytest.mark.parametrize(
+    ("options", "column", "outcome"),
+    [((), "", "rejected"), (("--restart", "early"), "", "succeeded"), ((), "early", "succeeded")],
+)
+def test_a_job_that_quotas_would_keep_waiting_for_ever_is_rejected(simulate, options, column, outcome):
+    workload = f"job,submit_s,duration_s,tenant,restart\na,0,9,guest,{column}\nb,0,9,owner,"
+    _, rows = simulate(workload, "--quota", "owner=1", *options, cluster="1xV100-32GB")
+    assert {row["job"]: row["outcome"] for row in rows} == {"a": outcome, "b": "succeeded"}
+
+
+@pytest.mark.parametrize(("restart", "stops"), [("on-oom", False), ("early", True)])
+def test_healthy_jobs_are_stopped_only_if_that_is_asked_for(simulate, shared, tmp_path, restart, stops):
+    workload = first_rows(shared / "data/workloads/sizing-light.csv", 60, tmp_path)
+    workload.write_text(workload.read_text().replace("../memory", str(shared / "data/memory")))
+    figures, _ = simulate(workload, "--restart", restart, cluster="2xA100-80GB")
+    audited = audit(shared, workload, "2xA100-80GB")
+    assert (figures["succeeded"], audited["healthy_jobs_stopped"] > 0) == (60, stops)

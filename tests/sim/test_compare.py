@@ -118,7 +118,8 @@ def test_an_export_gets_a_row_for_what_really_happened(compare):
     for n in range(4):
         times = f"1{n}:00", f"1{n + 1}:00"
         lines += [line(str(n), *times), line(f"{n}.0", *times, usage="gres/gpumem=2G,gres/gpuutil=10")]
-    real, same_sizes, ours = compare(export(*lines), "--json", "--repartition-s", "0")["runs"]
+    options = "--json", "--repartition-s", "0", "--restart", "early"
+    real, same_sizes, ours = compare(export(*lines), *options)["runs"]
     assert (real["run"], real["simulated"], ours["simulated"]) == ("recorded", False, True)
     for name, value in {"gpu_hours": 4, "mean_completion_s": 9000, "energy_kwh": 4 * 0.0895}.items():
         assert real[name] == pytest.approx(value) == same_sizes[name]

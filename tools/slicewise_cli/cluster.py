@@ -63,7 +63,7 @@ def print_tenants(found: list["Tenant"]) -> None:
     from slicewise_cli.output import print_columns
 
     header = ("POOL", "TENANT", "QUOTA", "LIMIT", "WEIGHT", "HELD GPUS", "GPU HOURS", "BUDGET", "ENERGY")
-    print_columns(header, [_tenant_row(tenant) for tenant in found], optional=())
+    print_columns((*header, "RESTART"), [_tenant_row(tenant) for tenant in found], optional={"RESTART"})
 
 
 def rejected(bus: BusOption = None, as_json: JsonOption = False) -> None:
@@ -107,7 +107,17 @@ def _tenant_row(tenant: "Tenant") -> tuple[object, ...]:
         budget += " (spent)"
     used = f"{round(tenant.held_gpus, 2):,g}", f"{tenant.gpu_hours:,.2f}"
     energy = format_energy(tenant.energy_j) if tenant.energy_j else ""
-    return tenant.pool, tenant.name, quota, limit, f"{terms.weight:g}", *used, budget, energy
+    return (
+        tenant.pool,
+        tenant.name,
+        quota,
+        limit,
+        f"{terms.weight:g}",
+        *used,
+        budget,
+        energy,
+        terms.restart or "",
+    )
 
 
 def _host_row(node: "Node") -> tuple[object, ...]:

@@ -11,6 +11,7 @@ import typer
 from slicewise.errors import BadInput
 from slicewise_cli import scenario_options as shared
 from slicewise_cli.options import JsonOption, LayoutOption, MinRunOption, MovesOption, TrimOption, check_range
+from slicewise_cli.scenario_options import DefaultRestartOption
 
 if TYPE_CHECKING:
     from slicewise.gpu.cluster import Cluster
@@ -46,6 +47,7 @@ def compare(
     runs: Annotated[
         _Names, typer.Option("--run", metavar="POLICY[/SIZING[/ORDER]]", help="One more run, listed first.")
     ] = None,
+    restart: DefaultRestartOption = "on-oom",
     trim_declared: TrimOption = False,
     layout: LayoutOption = "",
     moves_per_hour: MovesOption = None,
@@ -81,7 +83,14 @@ def compare(
 
     def settings(run: Run) -> "PoolSettings":
         return pool_settings(
-            None, *run, None, trim_declared, layout=layout, moves_per_hour=moves_per_hour, min_run=min_run
+            None,
+            *run,
+            None,
+            trim_declared,
+            restart=restart,
+            layout=layout,
+            moves_per_hour=moves_per_hour,
+            min_run=min_run,
         )
 
     workers = min(os.cpu_count() or 1, _MAX_WORKERS) if workers is None else workers

@@ -5,7 +5,7 @@ from inspect import signature
 from typing import Any, cast, get_args
 
 from slicewise.errors import BadInput
-from slicewise.events.base import DEFAULT, NAME_PATTERN, REPLAY_POOL
+from slicewise.events.base import DEFAULT, NAME_PATTERN, REPLAY_POOL, Restart
 from slicewise.events.requests import MAX_ARRAY_JOBS
 from slicewise.gpu.catalogue import CATALOGUE
 from slicewise.units import parse_duration_s
@@ -34,6 +34,7 @@ def pool_settings(
     restart_s: float | None = None,
     trim_declared: bool = False,
     *,
+    restart: str = "on-oom",
     layout: str = "",
     moves_per_hour: float | None = None,
     min_run: str | None = None,
@@ -44,6 +45,7 @@ def pool_settings(
     check_choice("--policy", policy, policies.names())
     check_choice("--sizing", sizing, get_args(SizingName))
     check_choice("--order", order, get_args(Order))
+    check_choice("--restart", restart, get_args(Restart))
     check_range("--restart-s", restart_s or 0, 0, 86400)
     check_range("--moves-per-hour", moves_per_hour or 0, 0, 10**6)
     if max_queued is not None:
@@ -60,6 +62,7 @@ def pool_settings(
         cast(Order, order),
         trim_declared,
         restart_s,
+        restart=cast(Restart, restart),
         layout=layout,
         moves_per_hour=moves_per_hour,
         min_run_s=_duration_s("--min-run", min_run, may_be_zero=True),

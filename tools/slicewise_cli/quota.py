@@ -1,12 +1,12 @@
 """`slicewise quota`"""
 
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 import typer
 
 from slicewise.errors import BadInput
-from slicewise_cli.options import BusOption, JsonOption, PoolOption, check_range
+from slicewise_cli.options import BusOption, JsonOption, PoolOption, check_choice, check_range
 
 if TYPE_CHECKING:
     from slicewise.operations import TermChanges
@@ -28,6 +28,9 @@ def quota(
     budget: Annotated[
         str | None, typer.Option(metavar="N", help="GPU hours in all, after which its jobs wait.")
     ] = None,
+    restart: Annotated[
+        str | None, typer.Option(help="For its jobs that give none: never, on-oom or early.")
+    ] = None,
     pool: PoolOption = None,
     bus: BusOption = None,
     as_json: JsonOption = False,
@@ -37,6 +40,7 @@ def quota(
     What is not given keeps its value, and `none` clears one. A slice counts as its share of a GPU's memory.
     """
     from slicewise import Client
+    from slicewise.events.base import Restart
     from slicewise_cli.cluster import print_tenants
     from slicewise_cli.output import print_json
 
@@ -49,9 +53,12 @@ def quota(
         changes["weight"] = _number("--weight", weight, least=0.001)
     if budget is not None:
         changes["budget_gpu_hours"] = _number("--budget", budget)
+    if restart is not None:
+        check_choice("--restart", restart, (*get_args(Restart), "none"))
+        changes["restart"] = None if restart == "none" else cast(Restart, restart)
     if not changes:
         raise BadInput(
-            "give --gpus, --limit, --weight or --budget; `slicewise tenants` shows the present terms"
+            "give --gpus, --limit, --weight, --budget or --restart; `slicewise tenants` shows the terms"
         )
     with Client(bus, pool=pool) as client:
         found = client.set_terms(tenant, **changes)

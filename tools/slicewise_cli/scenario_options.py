@@ -16,4 +16,7 @@ VariabilityOption = Annotated[Path | None, typer.Option(help="A CSV of GPUs' slo
 LearnOption = Annotated[bool, typer.Option("--learn-variability", help="Hide the slowdowns from the policy.")]
 RepartitionOption = Annotated[float, typer.Option(help="What a repartition takes.")]
 RestartOption = Annotated[float, typer.Option(help="What a restart takes, grace time included.")]
+DefaultRestartOption = Annotated[
+    str, typer.Option("--restart", help="For jobs that give none: never, on-oom or early.")
+]
 SeedOption = Annotated[int, typer.Option(help="For policies that choose at random.")]

@@ -20,6 +20,7 @@ from slicewise_cli.options import (
     SizingOption,
     TrimOption,
 )
+from slicewise_cli.scenario_options import DefaultRestartOption
 
 services = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run one service in this process.")
 
@@ -40,6 +41,7 @@ def placement(
     sizing: SizingOption = "default",
     order: OrderOption = "default",
     restart_s: RestartCostOption = None,
+    restart: DefaultRestartOption = "on-oom",
     trim_declared: TrimOption = False,
     layout: LayoutOption = "",
     moves_per_hour: MovesOption = None,

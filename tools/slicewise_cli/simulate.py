@@ -22,6 +22,7 @@ from slicewise_cli.options import (
     SizingOption,
     TrimOption,
 )
+from slicewise_cli.scenario_options import DefaultRestartOption
 
 _PROGRESS_EVERY_S = 2
 
@@ -32,6 +33,7 @@ def simulate(
     policy: PolicyOption = "default",
     sizing: SizingOption = "default",
     order: OrderOption = "default",
+    restart: DefaultRestartOption = "on-oom",
     trim_declared: TrimOption = False,
     layout: LayoutOption = "",
     moves_per_hour: MovesOption = None,
@@ -63,6 +65,7 @@ def simulate(
         order,
         None,
         trim_declared,
+        restart=restart,
         layout=layout,
         moves_per_hour=moves_per_hour,
         min_run=min_run,

@@ -1,5 +1,6 @@
 """What ran where and when, as a CSV file and as figures."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -92,7 +93,7 @@ class Result:
             "mean_wait_s": statistics.fmean(waits_s) if waits_s else None,
             "longest_wait_s": max(waits_s, default=None),
             "mean_completion_s": statistics.fmean(completions_s) if done else None,
-            "p99_completion_s": completions_s[int(0.99 * (len(done) - 1))] if done else None,
+            "p99_completion_s": completions_s[math.ceil(0.99 * len(done)) - 1] if done else None,
             "makespan_s": makespan_s,
             "jobs_per_hour": 3600 * len(done) / makespan_s if makespan_s else None,
             "gpu_hours": held_gpu_s / 3600,

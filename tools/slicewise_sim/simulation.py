@@ -12,12 +12,12 @@ import orjson
 from slicewise.errors import BadInput
 from slicewise.events.base import DEFAULT, Terms, digest, job_key
 from slicewise.events.commands import NodeCommand
-from slicewise.events.inbox import Admitted, Inbox, Profiled, Slowdown, TermsSet, Tick
+from slicewise.events.inbox import Admitted, CancelAsked, Inbox, Profiled, Slowdown, TermsSet, Tick
 from slicewise.events.status import Rejected
 from slicewise.events.telemetry import Sample, SamplesEnded
 from slicewise.gpu.cluster import Cluster
 from slicewise_admission.core import AdmissionCore, Incoming
-from slicewise_placement import changelog
+from slicewise_placement import changelog, tenants
 from slicewise_placement.copies import spec_with
 from slicewise_placement.core import PlacementCore
 from slicewise_placement.settings import PoolSettings
@@ -113,6 +113,8 @@ class Simulation:
         clock, tick = self._clock, Tick(pool=DEFAULT)
         while self._unfinished:
             next_s, due_s = clock.next_s, self.placement.next_deadline_s
+            if next_s is None and self._reject_barred():
+                continue
             if due_s is not None and (next_s is None or due_s < next_s):
                 clock.at(due_s, self._decide, tick)
             elif next_s is None:
@@ -125,6 +127,15 @@ class Simulation:
     def at(self, time_s: float, action: Callable[[], None]) -> None:
         """For looking at the pool in mid-run."""
         self._clock.at(time_s, action)
+
+    def _reject_barred(self) -> bool:
+        """Nothing runs, and no operator will come to change the quotas. Says whether it found any."""
+        pool = self.placement.pool
+        barred = {job: cause for job in pool.waiting if (cause := tenants.why_barred(pool, job))}
+        for job, cause in barred.items():
+            self._rejections[self._world.progress[job.key].job.name] = cause
+            self._publish(CancelAsked(pool=DEFAULT, tenant=job.tenant, id=job.id, origin=""))
+        return bool(barred)
 
     def _brief(self, scenario: Scenario) -> None:
         """What an operator would tell the pool."""

@@ -19,7 +19,7 @@ from slicewise_sim.table import Row, Table
 COLUMNS = (
     *("job", "submit_s", "duration_s", "profile", "memory_mib", "gpus", "peak_mib", "series", "compute"),
     *("class", "locality_penalty", "workload", "tenant", "priority", "time_limit_s", "checkpoints"),
-    *("access", "oversubscribe"),
+    *("access", "oversubscribe", "restart"),
 )
 _CurveReader = Callable[[Path], tuple[Curve, float]]
 
@@ -103,6 +103,7 @@ def _request(row: Row) -> dict[str, Any]:
         "priority": row.integer("priority", least=-(10**6)),
         "time_limit": row.optional_number("time_limit_s"),
         "checkpoints": row.flag("checkpoints"),
+        "restart": row.text("restart").lower(),
         "job_class": as_name(row.text("class").lower()),
         "locality_penalty": row.optional_number("locality_penalty", least=1, most=1000) or int(gpus > 1),
         "oversubscribe": row.flag("oversubscribe"),

@@ -135,3 +135,5 @@ class Terms:
     weight: Annotated[float, Field(gt=0)] = 1
     budget_gpu_hours: Annotated[float, Field(ge=0)] | None = None
     """Once it has used this much in all, its jobs wait."""
+    restart: Restart | None = None
+    """For its jobs that give none, in place of the pool's default."""

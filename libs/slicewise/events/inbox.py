@@ -124,7 +124,7 @@ class Admitted(_AboutSubmit):
     type: Literal["admitted"] = "admitted"
     spec: JobSpec
     digest: str
-    """Of the request without its environment; tells a repeat from a conflict."""
+    """Of the request; tells a repeat from a conflict."""
 
 
 class Refused(_AboutSubmit):
@@ -223,6 +223,8 @@ class AttemptEnded(NodeEvent):
     log_file: str = ""
     energy_j: Annotated[float, Field(ge=0)] | None = None
     """Its part of what its GPUs on this node drew."""
+    output_bytes: Annotated[int, Field(ge=0)] = 0
+    """How much it wrote to standard output and error. The last of it may still be on its way to `logs`."""
 
 
 Share = Annotated[float, Field(ge=0, le=1)]

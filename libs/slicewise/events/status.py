@@ -39,6 +39,8 @@ class Attempt:
     """Why the pool stopped it, beyond the outcome: `moved`, `preempted`, `held`, `idle` or `drained`."""
     energy_j: float | None = None
     overflow: Overflow | None = None
+    output_bytes: tuple[int, ...] = ()
+    """How much each member wrote, once it has ended. Empty if none wrote anything."""
 
     @property
     def limit_mib(self) -> int:

@@ -76,6 +76,7 @@ async def _submit_all(bus: Bus, board: Board) -> None:
                     workload=job.name,
                     memory=job.memory,
                     time_limit=job.time_limit,
+                    restart="early",
                     env=None,
                     workdir=None,
                 )
