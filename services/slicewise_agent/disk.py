@@ -9,6 +9,7 @@ from slicewise.units import MIB, format_memory
 
 MIN_FREE_BYTES = 128 * MIB
 """Or a tenth of a small disk. Below it no job starts, and below twice that logs keep only their ends."""
+MIN_FREE_FILES = 100
 MAX_BALLAST_BYTES = 8 * MIB
 
 
@@ -28,6 +29,8 @@ def shortage(folder: Path) -> str:
         if (disk := Disk(folder)).free_bytes < disk.min_free_bytes:
             needed = format_memory(disk.min_free_bytes / MIB)
             return f"the disk of {folder} is full; delete files there, until {needed} is free"
+        if (status := os.statvfs(folder)).f_files and status.f_favail < MIN_FREE_FILES:
+            return f"the disk of {folder} is full, by its number of files; delete some there"
     return ""
 
 

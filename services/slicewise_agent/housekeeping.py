@@ -1,22 +1,27 @@
-"""Deletes the logs and default work folders of jobs that have ended, oldest first."""
+"""Where the operator has set limits, deletes finished jobs' logs and default work folders, oldest first."""
 
 import asyncio
+import math
 import os
 import secrets
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from slicewise_agent.disk import Disk
+from slicewise.bus import topics
+from slicewise.bus.kafka_security import Denied
+from slicewise.bus.protocol import Bus
+from slicewise.bus.runner import log
+from slicewise_agent.journal import job_of_file, job_stem
 from slicewise_agent.settings import AgentSettings
+from slicewise_agent.unfinished import Unfinished
 
-MAX_KEPT_FILES = 20_000
-SPARED_S = 3600
-"""How long a work folder is safe from the limits on size and number: its job may be between attempts."""
 _EVERY_S = 60
+_CLOCK_STEP_S = 1
+"""Files are stamped by a coarser clock."""
 _DOOMED = ".doomed-"
 """No tenant's name begins with a dot."""
 
@@ -36,39 +41,55 @@ class Housekeeper:
         self._folders: dict[str, _Kept] = {}
         """As last measured."""
 
-    async def run(self, in_use: Callable[[], set[str]]) -> None:
+    async def run(self, bus: Bus, in_use: Callable[[], set[str]]) -> None:
+        if min(self._settings.keep_s, self._settings.keep_bytes) < math.inf:
+            try:
+                async with bus.reader(topics.JOBS.name) as reader:
+                    await self._repeat(in_use, Unfinished(reader, self._settings.pool).keys)
+            except Denied as error:
+                log.warning("it cannot tell which jobs are over, so it keeps all files", cause=str(error))
+        await self._repeat(in_use, None)
+
+    async def _repeat(
+        self, in_use: Callable[[], set[str]], unfinished: Callable[[], Awaitable[set[str]]] | None
+    ) -> None:
         while True:
-            await self.tidy(in_use, time.time())
+            await self.tidy(in_use, time.time(), await unfinished() if unfinished else None)
             await asyncio.sleep(_EVERY_S)
 
-    async def tidy(self, in_use: Callable[[], set[str]], now_s: float) -> None:
-        surplus = await asyncio.to_thread(self._surplus, in_use(), now_s)
+    async def tidy(
+        self, in_use: Callable[[], set[str]], now_s: float, unfinished: Iterable[str] | None = None
+    ) -> None:
+        """`unfinished` are jobs' keys as of `now_s`. Without them, only the agent's own leftovers go."""
+        spared = None if unfinished is None else set(map(job_stem, unfinished))
+        surplus = await asyncio.to_thread(self._surplus, in_use(), now_s, spared)
         # Renamed without a pause, so that no attempt can begin in a folder that is being deleted.
         busy = in_use()
         doomed = [_set_aside(kept) for kept in surplus if kept.path not in busy]
         await asyncio.to_thread(_delete, doomed)
 
-    def _surplus(self, busy: set[str], now_s: float) -> list[_Kept]:
+    def _surplus(self, busy: set[str], now_s: float, spared: set[str] | None) -> list[_Kept]:
         surplus: list[_Kept] = []
         known, self._folders = self._folders, {}
         for root in self._roots:
             with suppress(OSError):
-                kept = list(self._measured(_listed(root, busy, "logs", "work"), known))
-                room_bytes = Disk(root).share(self._settings.keep_bytes, 4)
-                surplus += self._beyond_limits(kept, room_bytes, now_s)
                 surplus += (_Kept(found.path, 0, 0, True) for found in _listed(root, busy, "reports"))
+                if spared is not None:
+                    listing = _listed(root, busy, "logs", "work")
+                    over = (found for found in listing if job_of_file(found.name) not in spared)
+                    surplus += self._beyond_limits(list(self._measured(over, known)), now_s)
         return surplus
 
-    def _beyond_limits(self, kept: list[_Kept], room_bytes: int, now_s: float) -> Iterator[_Kept]:
-        total_bytes = count = 0
+    def _beyond_limits(self, kept: list[_Kept], now_s: float) -> Iterator[_Kept]:
+        total_bytes = 0
         for each in sorted(kept, key=lambda each: -each.changed_s):
-            age_s = now_s - each.changed_s
-            if each.is_folder and age_s < min(SPARED_S, self._settings.keep_s) and _DOOMED not in each.path:
+            # Its job may have begun since the unfinished ones were listed.
+            if each.changed_s > now_s - _CLOCK_STEP_S:
                 continue
             # One that is too large goes alone, and does not take all that are older with it.
-            fits = total_bytes + each.size_bytes <= room_bytes and count < MAX_KEPT_FILES
-            if fits and age_s <= self._settings.keep_s and _DOOMED not in each.path:
-                total_bytes, count = total_bytes + each.size_bytes, count + 1
+            fits = total_bytes + each.size_bytes <= self._settings.keep_bytes
+            if fits and now_s - each.changed_s <= self._settings.keep_s and _DOOMED not in each.path:
+                total_bytes += each.size_bytes
             else:
                 yield each
 

@@ -1,6 +1,7 @@
 """The agent's durable record of its attempts, a folder each. `supervisor/` lists its own files there."""
 
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -45,14 +46,22 @@ class Setup:
     """Where its working directory is mounted until its container has started."""
 
 
+_LOG_NAME = re.compile(r"(.+)\.[0-9]+\.[^.]+\.log")
 _PLAIN = Setup()
 _ASSIGNMENT = TypeAdapter(Assignment)
 _SETUP = TypeAdapter(Setup)
 
 
-def _file_name(attempt: AttemptRef, separator: str) -> str:
+def job_stem(job: str, separator: str = "_") -> str:
     """From the tenant and the id. They come off the bus, so they may not steer the path."""
-    return separator.join(filter(None, attempt.job.replace("\0", "").split("/")[1:])).lstrip(".")[:200]
+    return separator.join(filter(None, job.replace("\0", "").split("/")[1:])).lstrip(".")[:200]
+
+
+def job_of_file(name: str) -> str:
+    """The `job_stem` of the job that a log or work folder belongs to."""
+    if (log := _LOG_NAME.fullmatch(name)) and "+" not in log[1]:
+        return log[1]
+    return "_".join(name.partition("@")[0].split("+")[:2])
 
 
 def _part(attempt: AttemptRef) -> str:
@@ -62,7 +71,7 @@ def _part(attempt: AttemptRef) -> str:
 
 def _work_folder(parent: Path, attempt: AttemptRef, may_have_run: bool) -> Path:
     """No tenant or id holds a `+`. A job that began under release 0.1 keeps the folder that it got then."""
-    folder, former = parent / (_file_name(attempt, "+") + _part(attempt)), parent / _file_name(attempt, "_")
+    folder, former = parent / (job_stem(attempt.job, "+") + _part(attempt)), parent / job_stem(attempt.job)
     return (
         former if may_have_run and not attempt.member and not folder.exists() and former.exists() else folder
     )
@@ -91,7 +100,7 @@ class Entry:
         self._adopted = adopted
         attempt = assignment.attempt
         self.folder = journal_folder.joinpath("attempts", attempt.key)
-        log_name = f"{_file_name(attempt, '_')}.{attempt.number}.{attempt.key}{_part(attempt)}.log"
+        log_name = f"{job_stem(attempt.job)}.{attempt.number}.{attempt.key}{_part(attempt)}.log"
         self.log_file = root.joinpath("logs", log_name)
         is_apart = setup.user or setup.runtime
         self.report_folder = root.joinpath("reports", attempt.key) if is_apart else self.folder
@@ -139,7 +148,7 @@ class Entry:
                 os.kill(pid, WAKE_SIGNAL)
 
     def clear_up(self) -> None:
-        """What is empty goes now. The rest is the housekeeper's, and its age counts from here."""
+        """What is empty goes now. The rest stays, and its age counts from here."""
         if self.report_folder != self.folder:
             for file in (self.report_file, self.allocations_file):
                 with suppress(OSError):

@@ -1,8 +1,9 @@
 """How an agent runs its node."""
 
+import math
 from dataclasses import dataclass, field
 
-from slicewise.bus.topics import DAY_S, GIB
+from slicewise.bus.topics import GIB
 from slicewise.events.base import DEFAULT
 from slicewise.events.inbox import HostReport
 from slicewise_agent.cgroups import Cgroups
@@ -12,9 +13,6 @@ from slicewise_agent.users import UserPolicy
 LOOPBACK = "127.0.0.1"
 MAX_LOG_BYTES = GIB // 4
 """Of one attempt, unless the operator says otherwise. Never more than an eighth of the disk."""
-MAX_KEPT_S = 14.0 * DAY_S
-MAX_KEPT_BYTES = 100 * GIB
-"""Of ended jobs' logs and default work folders, likewise. Never more than a quarter of the disk."""
 
 
 @dataclass(frozen=True)
@@ -35,5 +33,6 @@ class AgentSettings:
     cgroups: Cgroups | None = None
     """None turns limits off."""
     max_log_bytes: int = MAX_LOG_BYTES
-    keep_s: float = MAX_KEPT_S
-    keep_bytes: int = MAX_KEPT_BYTES
+    keep_s: float = math.inf
+    keep_bytes: float = math.inf
+    """Both of finished jobs' logs and default work folders."""

@@ -136,7 +136,7 @@ class _Incarnation:
         self._has_mail = asyncio.Event()
 
     def begin(self, commands: Reader) -> None:
-        chores = [self._accounts.follow(), self._agent.housekeeper.run(self._paths_in_use)]
+        chores = [self._accounts.follow(), self._agent.housekeeper.run(self._bus, self._paths_in_use)]
         watches = map(self._watch_gpu, self._agent.hardware.uuids)
         for job in (self._send(), self._obey(commands), self._beat(), *chores, *watches):
             self._tasks.create_task(job)

@@ -1,6 +1,7 @@
 """A real disk that fills. `test_disk.py` runs these in a mount namespace of their own."""
 
 import shutil
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,6 +59,12 @@ async def test_jobs_stop_and_report_on_a_full_disk_and_none_starts(folder, disk)
 
         (disk / "filler").unlink()
         assert await node.printed("echo again") == "again\n"
+
+
+async def test_a_disk_without_room_for_more_files_is_full_too(folder, disk):
+    subprocess.run(["mount", "-o", "remount,nr_inodes=100", disk], check=True)
+    async with running_node(disk, folder / "bus") as node:
+        assert "is full" in node.inventory.gpus[0].problem
 
 
 def test_dev_names_a_full_disk_as_the_cause(folder, disk):

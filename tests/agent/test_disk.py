@@ -3,15 +3,23 @@
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slicewise.bus.protocol import publish
+from slicewise.events.requests import Submit
+from slicewise.submission import unanswered
 from slicewise_agent import housekeeping, job_folders
-from slicewise_agent.housekeeping import SPARED_S, Housekeeper
+from slicewise_agent.housekeeping import Housekeeper
+from slicewise_agent.journal import Entry, Setup, job_of_file, job_stem
 from slicewise_agent.settings import AgentSettings
 from slicewise_agent.supervisor.output import Output
+from slicewise_agent.users import find_user
 from tests.agent.rig import run_with_own_mounts, running_node, until
+from tests.agent.test_supervisor import assignment
 
 MIB = 2**20
 
@@ -70,7 +78,7 @@ def add(root, name, size_bytes):
     return path
 
 
-async def test_the_oldest_go_by_size_number_and_age_but_never_one_in_use(tmp_path, monkeypatch):
+async def test_the_oldest_go_by_size_and_age_but_never_one_in_use(tmp_path):
     job_folders.lay_out(tmp_path)
     live = add(tmp_path, "logs/live", 2 * MIB)
     for name, size_mib in (("logs/a", 1), ("work/b", 1), ("logs/c", 1), ("logs/d", 0), ("work/huge", 4)):
@@ -80,14 +88,54 @@ async def test_the_oldest_go_by_size_number_and_age_but_never_one_in_use(tmp_pat
     )
 
     async def after(seconds):
-        await keeper.tidy(lambda: {str(live)}, time.time() + seconds)
+        await keeper.tidy(lambda: {str(live)}, time.time() + seconds, ())
         return kept(tmp_path)
 
-    assert await after(0) == ["a", "b", "c", "d", "huge", "live"]
-    assert await after(SPARED_S + 1) == ["b", "c", "d", "live"]
-    monkeypatch.setattr(housekeeping, "MAX_KEPT_FILES", 2)
-    assert await after(SPARED_S + 1) == ["c", "d", "live"]
+    assert await after(-60) == ["a", "b", "c", "d", "huge", "live"]
+    assert await after(60) == ["b", "c", "d", "live"]
     assert await after(9001) == ["live"]
+
+
+@pytest.fixture
+def next_year(monkeypatch):
+    """For the housekeeper. The list grows with each of its rounds."""
+    rounds = []
+    clock = SimpleNamespace(time=lambda: rounds.append(None) or time.time() + 365 * 86400)
+    monkeypatch.setattr(housekeeping, "time", clock)
+    monkeypatch.setattr(housekeeping, "_EVERY_S", 0.01)
+    return rounds
+
+
+async def tidied(rounds):
+    rounds.clear()
+    await until(lambda: len(rounds) > 2)
+
+
+async def test_nothing_of_a_job_is_deleted_unasked(folder, next_year):
+    async with running_node(folder) as node:
+        await node.forget((await node.run("echo log; echo 42 > result")).attempt)
+        await tidied(next_year)
+        assert kept(node.agent.journal.folder) == ["default+job0", "default_job0.1.e-0.log"]
+
+
+@pytest.mark.parametrize("limit", [{"keep_for": "14d"}, {"keep_at_most": "1MiB"}])
+async def test_a_limit_spares_a_job_until_it_is_over(folder, next_year, limit):
+    [held] = unanswered(Submit(id="job0", command=["a"]))
+    async with running_node(folder, **limit) as node:
+        await publish(node.bus, [held])
+        await node.forget((await node.run("head -c 2000000 /dev/zero | tee checkpoint")).attempt)
+        await tidied(next_year)
+        assert len(kept(node.agent.journal.folder)) == 2
+        await publish(node.bus, [held.model_copy(update={"state": "cancelled"})])
+        await until(lambda: not kept(node.agent.journal.folder))
+
+
+@pytest.mark.parametrize("job", ["a_b/c", "a/b.1", "a/b.1.e-1.log"])
+@pytest.mark.parametrize("member", [0, 3])
+def test_a_file_is_traced_to_its_job(tmp_path, job, member):
+    entry = Entry(tmp_path, assignment(job, member=member), Setup(find_user("7")))
+    stems = {job_of_file(path.name) for path in (entry.log_file, entry.scratch_folder)}
+    assert stems == {job_stem(f"default/{job}")}
 
 
 async def test_deleting_a_work_folder_follows_no_link_and_minds_no_depth(tmp_path):
@@ -104,7 +152,7 @@ async def test_deleting_a_work_folder_follows_no_link_and_minds_no_depth(tmp_pat
         os.close(above)
     os.close(deep)
     (work / "deeper").chmod(0)
-    await Housekeeper(AgentSettings("n", keep_s=1), [tmp_path]).tidy(set, time.time() + 2)
+    await Housekeeper(AgentSettings("n", keep_s=1), [tmp_path]).tidy(set, time.time() + 2, ())
     assert (kept(tmp_path), (tmp_path / "own/precious").exists()) == ([], True)
 
 

@@ -50,9 +50,12 @@ MaxLog = Annotated[
     str | None, typer.Option(metavar="SIZE", help="Of an attempt's log file. Default: 256MiB.")
 ]
 KeepFor = Annotated[
-    str | None, typer.Option(metavar="TIME", help="Ended jobs' logs and default work folders. Default: 14d.")
+    str | None,
+    typer.Option(metavar="TIME", help="Delete finished jobs' logs and default work folders after this long."),
 ]
-KeepAtMost = Annotated[str | None, typer.Option(metavar="SIZE", help="The same, in all. Default: 100GiB.")]
+KeepAtMost = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Delete the oldest of those beyond this size.")
+]
 State = Annotated[Path | None, typer.Option(metavar="DIR", help="For journals and logs. Default: the bus's.")]
 
 

@@ -1,6 +1,7 @@
 """Agents and their GPUs, from the command line."""
 
 import ipaddress
+import math
 import os
 import re
 import socket
@@ -27,7 +28,7 @@ from slicewise_agent.containers import find_runtime
 from slicewise_agent.host import Host
 from slicewise_agent.job_folders import unsuitable
 from slicewise_agent.journal import Journal
-from slicewise_agent.settings import LOOPBACK, MAX_KEPT_BYTES, MAX_KEPT_S, MAX_LOG_BYTES, AgentSettings
+from slicewise_agent.settings import LOOPBACK, MAX_LOG_BYTES, AgentSettings
 from slicewise_agent.shell import Agent
 from slicewise_agent.users import UserPolicy, choose_user
 from slicewise_cli.options import check_range
@@ -146,9 +147,8 @@ def _isolation(options: NodeOptions) -> AgentSettings:
         users=UserPolicy(options.allow_root, options.default_user, options.share_default_user),
         runtime=find_runtime(options.runtime),
         max_log_bytes=max_log_mib * MIB,
-        keep_s=_named("--keep-for", parse_duration_s, options.keep_for, MAX_KEPT_S),
-        keep_bytes=_named("--keep-at-most", parse_memory_mib, options.keep_at_most, MAX_KEPT_BYTES // MIB)
-        * MIB,
+        keep_s=_named("--keep-for", parse_duration_s, options.keep_for, math.inf),
+        keep_bytes=_named("--keep-at-most", parse_memory_mib, options.keep_at_most, math.inf) * MIB,
         cgroups=None if options.no_limits or options.observe_only else _cgroups(),
     )
 
