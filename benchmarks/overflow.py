@@ -42,7 +42,7 @@ def workload(seed: int, load: float, *, declares: bool, oversubscribe: bool) -> 
 
 def mean_completion_s(declares: bool, load: float, way: str, seed: int) -> float:
     jobs = workload(seed, load, declares=declares, oversubscribe=way != WAYS[0])
-    scenario = Scenario(CLUSTER, PoolSettings(always_overflow=way == WAYS[1]), seed=seed)
+    scenario = Scenario(CLUSTER, PoolSettings(restart="early", always_overflow=way == WAYS[1]), seed=seed)
     figures = Simulation(scenario, jobs).run().figures()
     assert figures["succeeded"] == JOBS
     return figures["mean_completion_s"] or 0

@@ -73,7 +73,9 @@ def gains(case: tuple[str, str, int]) -> tuple[float, float]:
     title, policy, seed = case
     batch, chance = BATCHES[title], random.Random(seed)
     jobs = [_job(str(number), batch, chance) for number in range(batch.jobs)]
-    ours = PoolSettings(policy=policy, sizing="default" if policy == "default" else batch.sizing)
+    ours = PoolSettings(
+        policy=policy, restart="early", sizing="default" if policy == "default" else batch.sizing
+    )
     alone, shared = (
         Simulation(Scenario(CLUSTER, pool), jobs).run() for pool in (PoolSettings(sizing="whole-gpu"), ours)
     )

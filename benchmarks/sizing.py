@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from benchmarks.report import data_folder, print_markdown
 from slicewise.gpu.cluster import parse_cluster
@@ -15,12 +15,13 @@ from slicewise_sim.workload import read_workload
 
 CLUSTER = parse_cluster("8xA100-80GB")
 SEEDS = (1, 2, 3, 4)
-UNDECLARED: tuple[SizingName, ...] = ("whole-gpu", "oom-retry", "linear", "default")
+UNDECLARED = ("whole-gpu", "oom-retry", "linear", "default", "early")
+"""The last is the sizing `default` with `--restart early`."""
 
 
 class Run(NamedTuple):
     path: Path
-    sizing: SizingName
+    sizing: str
     growing_only: bool = False
     shuffle_seed: int = 0
 
@@ -32,11 +33,13 @@ def figures(run: Run) -> dict[str, float]:
         jobs = [job for job in jobs if job.name in growing]
     if run.shuffle_seed:
         random.Random(run.shuffle_seed).shuffle(jobs)
-    result = Simulation(Scenario(CLUSTER, PoolSettings(sizing=run.sizing)), jobs).run()
+    early = run.sizing == "early"
+    pool = PoolSettings(restart="early") if early else PoolSettings(sizing=cast(SizingName, run.sizing))
+    result = Simulation(Scenario(CLUSTER, pool), jobs).run()
     return {name: value or 0 for name, value in result.figures().items()}
 
 
-def compare(title: str, runs: Sequence[Run], baselines: Sequence[SizingName]) -> None:
+def compare(title: str, runs: Sequence[Run], baselines: Sequence[str]) -> None:
     with ProcessPoolExecutor(2) as workers:
         found = dict(zip((run.sizing for run in runs), workers.map(figures, runs), strict=True))
     rows = [
@@ -80,10 +83,8 @@ if __name__ == "__main__":
     compare("`sizing-compute`", [Run(compute, sizing) for sizing in UNDECLARED], ["whole-gpu"])
     shuffled(
         {
-            "`sizing-light`, `default` over `declared`": (Run(light, "default"), Run(declared, "declared")),
-            "`sizing-compute`, `default` over `whole-gpu`": (
-                Run(compute, "default"),
-                Run(compute, "whole-gpu"),
-            ),
+            f"`{path.stem}`, `{ours}` over `{base.sizing}`": (Run(path, ours), base)
+            for path, base in ((light, Run(declared, "declared")), (compute, Run(compute, "whole-gpu")))
+            for ours in ("default", "early")
         }
     )

@@ -42,12 +42,10 @@ async def test_a_tenants_own_topic_is_held_to_the_priority_of_its_account(tmp_pa
     assert "up to 2" in events[1]["reason"]
 
 
-def test_a_removed_tenant_may_cancel_but_not_submit():
-    def kind(value):
-        incoming = Incoming(value, "requests.a:0:1", 0, "a", Account(name="a", removed=True))
-        return AdmissionCore(["default"]).handle(incoming)[0].type
-
-    assert (kind(b'{"command": ["x"]}'), kind(b'{"type": "cancel", "id": "x"}')) == (
-        "rejected",
-        "cancel-asked",
-    )
+@pytest.mark.parametrize("kind", ["submit", "cancel", "hold", "release", "reprioritise", "explain"])
+def test_a_removed_tenants_topic_is_shut(kind):
+    rest = {"submit": {"command": ["x"]}, "reprioritise": {"priority": 0}}.get(kind, {})
+    value = orjson.dumps({"type": kind, "id": "x", **rest})
+    for removed in (False, True):
+        incoming = Incoming(value, "requests.a:0:1", 0, "a", Account(name="a", removed=removed))
+        assert (AdmissionCore(["default"]).handle(incoming)[0].type == "rejected") == removed
