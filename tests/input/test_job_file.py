@@ -154,3 +154,9 @@ def test_a_file_with_ids_may_be_sent_again(bus, submit):
     text = "- {command: a, id: one}\n- {command: b, id: two, after: one}\n"
     bus.publish(*(job(sent.id, digest=request_digest(sent)) for sent in submit(text)))
     assert [sent.id for sent in submit(text)] == ["one", "two"]
+
+
+def test_the_stop_signal_and_its_grace_come_from_a_file_or_a_flag(submit):
+    text = "{command: a, stop_signal: usr1, stop_grace: 90}"
+    sent = submit(text) + submit(text, "--stop-signal", "2", "--stop-grace", "2m")
+    assert {(each.stop_signal, each.stop_grace_s) for each in sent} == {("SIGUSR1", 90), ("SIGINT", 120)}

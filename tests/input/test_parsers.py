@@ -108,8 +108,8 @@ SCRIPTS = [
     f"#!/bin/sh\n#SBATCH {options}\nx\n"
     for options in (
         "-N2 --gres=gpu:v100:2 --ntasks-per-node=2 -c 3 --mem=4G -t 1-2:03",
-        "-a 0-9:2,11%3 -d afterok:1 -o %x-%4j --nice=1 -J a -D b --export=NONE,A=1",
-        "-n 4 --gpus-per-task=1 --mem-per-cpu=9 -C 'v100|a&b' -w n -p default",
+        "-a 0-9:2,11%30 -d afterok:1 -o %x-%4j --nice=1 -J a -D b --export=NONE,A=1",
+        "-n 4 --gpus-per-task=1 --mem-per-cpu=9 -C 'v100|a' -w n -p default",
     )
 ]
 REQUEST = '{"command": ["a"], "memory": "1GiB", "time_limit": 5, "array": 2, "id": "a", "env": {"A": "1"}}'

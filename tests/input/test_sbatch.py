@@ -33,7 +33,7 @@ def translate(options, on_each_node=False, **flags):
             (options, {"gpus": 2, "gpu_model": None})
             for options in (
                 *("--gres=gpu:2", "--gres gpu:2 # two", "--gres='gpu:2'", "-G2", "-G 2", "--gpus-per-n=2"),
-                *("--gpus=1\n--gpus=2", "-n2 --gpus-per-task=1", "-N 1-2 --gres=gres/gpu:2,tmp:10G"),
+                *("--gpus=1\n--gpus=2", "-n2 --gpus-per-task=1", "-N 1-2 --gres=gres/gpu:2"),
                 "--ntasks=4 --ntasks-per-gpu=2",
             )
         ],
@@ -60,6 +60,10 @@ def translate(options, on_each_node=False, **flags):
         ("-d afterok:1:2,afterok:prep", {"after": ["1", "2", "prep"]}),
         ("-HQ --nice -D /data", {"hold": True, "priority": -100, "workdir": "/data"}),
         ("--nice=-5 --workdir=/data", {"priority": 5, "workdir": "/data"}),
+        ("--signal=USR1", {"stop_signal": "SIGUSR1", "stop_grace": 60}),
+        ("--signal=B:R:sigterm@120", {"stop_signal": "SIGTERM", "stop_grace": 120}),
+        ("--signal=RB:12@5", {"stop_signal": "SIGUSR2", "stop_grace": 5}),
+        ("-p debug -C a30", {"gpu_model": "A30-24GB"}),
         ("-G1", {"restart": None}),
         ("--requeue", {"restart": "early"}),
         ("--no-requeue", {"restart": "never"}),
@@ -83,11 +87,41 @@ def test_export(monkeypatch):
 
 
 def test_all_that_is_ignored_is_named():
-    _, notes = translate("-G1 -A lab\n-p gpu\n-C skylake\n-a 0-9%2\n--mem=0\n--gres=tmp:9")
+    _, notes = translate("-G1 -A lab\n--mail-type=END\n--comment=x")
     assert [note.partition(" is ignored")[0] for note in notes] == [
-        *("s, line 2: --account", "s, line 3: --partition", "s, line 4: --constraint=skylake"),
-        *("s, line 5: %2", "s, line 6: --mem", "s, line 7: --gres=tmp"),
+        *("s, line 2: --account", "s, line 3: --mail-type", "s, line 4: --comment")
     ]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *("-x b", "-C skylake", "-C '!h100'", "-C 'h100*2'", "-p gpu", "-a 0-3%2", "--exclusive", "--mem=0"),
+        *("--gres=gpu:1,tmp:9", "--gres=shard:1", "--gres=gpu:b200_1g.23gb:1", "--gpu-bind=closest"),
+        *("--qos=high", "--reservation=x", "-L matlab:1", "--deadline=noon", "--uid=ada", "-M other"),
+        *("--tmp=1T", "--prefer=h100", "--kill-on-invalid-dep=no", "--signal=KILL", "--signal=USR1@soon"),
+    ],
+)
+def test_what_could_change_what_runs_or_where_is_never_dropped(options):
+    with pytest.raises(BadInput, match=r"^s, line 2: "):
+        translate(options)
+
+
+@pytest.mark.parametrize("line", ["#SBATCH -p gpu", "#SBATCH -C h100", "#PBS -l ngpus=2"])
+def test_nor_when_no_node_is_known(line):
+    with pytest.raises(BadInput, match=r"^s, line 2: "):
+        Script.read(f"#!/bin/sh\n{line}\ntrue\n", "s").draft([], {}, [])
+
+
+def test_sbatch_variables_override_the_script(monkeypatch):
+    for name, value in {"TIMELIMIT": "5", "ARRAY_INX": "1-3", "PARTITION": "debug", "REQUEUE": "1"}.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    request, _ = translate("-t 90 --no-requeue")
+    assert (request.time_limit, request.array, request.pool, request.restart) == (300, 3, "debug", "early")
+    for name in "SBATCH_EXCLUSIVE", "SBATCH_TRES_BIND":
+        with monkeypatch.context() as patch, pytest.raises(BadInput, match=name):
+            patch.setenv(name, "1")
+            translate("-G1")
 
 
 def test_as_in_slurm_the_options_end_at_the_first_command():
@@ -104,7 +138,7 @@ def test_as_in_slurm_the_options_end_at_the_first_command():
         ("-d afterany:1", "only for others to succeed"),
         ("-d afterok:1?afterok:2", "any one of several"),
         ("-d afterok:$FIRST", "--after"),
-        ("-a 0-9%1", "no longer run in turn"),
+        ("-a 0-9%1", "at once"),
         ("-a 0-999999999", "10,000 jobs"),
         ("--begin=now+1hour", "would start at once"),
         ("--gres=gpu:1g.5gb:2", "one MIG slice"),
@@ -141,14 +175,20 @@ def script(tmp_path, monkeypatch):
     return Path("train.sh")
 
 
-def test_a_script_that_could_be_run_is_still_run_as_a_program(bus, script):
+def test_an_executable_scripts_lines_are_read_wherever_it_is_found(bus, script, monkeypatch):
+    Path("bin").mkdir()
+    script.rename("bin/train").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()))
+    for words in ["bin/train"], ["train"], ["--workdir", "bin", "./train"]:
+        bus.cli("submit", *words)
+    assert [sent.gpus for sent in bus.requests()] == [2, 2, 2]
+
+
+def test_a_program_that_only_writes_such_lines_is_run_as_it_is(bus, script):
+    script.write_text("#!/bin/sh\ncat >next <<END\n#SBATCH -G 2\nEND\n")
     script.chmod(0o755)
-    assert "use --file" in bus.cli("submit", "./train.sh").err
-    bus.cli("submit", "bash", "train.sh")
-    assert {(*sent.command, sent.gpus) for sent in bus.requests()} == {
-        ("./train.sh", None),
-        ("bash", "train.sh", None),
-    }
+    bus.cli("submit", "./train.sh")
+    assert [(sent.command, sent.gpus) for sent in bus.requests()] == [(["./train.sh"], None)]
 
 
 @pytest.mark.parametrize("words", [["train.sh"], ["./train.sh"], ["--file", "train.sh", "--"]])

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -104,3 +105,41 @@ def test_a_script_that_checkpoints_is_given_its_time(dev, sbatch, tmp_path):
     eventually(lambda: dev.client.job(job_id).state == "queued")
     dev.client.cancel(job_id)
     assert (tmp_path / "out").read_text() == "begun\nsaved\n"
+
+
+SAVER = """import signal, sys, time
+def save(*_):
+    time.sleep({delay_s}); open("saved", "a").write("x"); sys.exit()
+signal.signal(signal.SIG{name}, save)
+print("begun", flush=True); time.sleep(90)
+"""
+FORWARDS = "trap 'kill $pid; wait $pid; exit' USR1\n{python} & pid=$!\nwait"
+
+
+@pytest.mark.parametrize("shell", ["/bin/bash", "/bin/sh"])
+@pytest.mark.parametrize(
+    ("body", "name", "saves"),
+    [
+        (f"#SBATCH --signal=B:USR1@30\n{FORWARDS}", "TERM", "x"),
+        ("#SBATCH --signal=USR2@30 -n 2\nsrun {python}", "USR2", "xx"),
+        ("#SBATCH -n 2\nsrun {python}", "TERM", "xx"),
+    ],
+)
+def test_a_script_saves_on_the_signal_that_it_chose_or_handles(
+    dev, sbatch, tmp_path, shell, body, name, saves
+):
+    (tmp_path / "train.py").write_text(SAVER.format(name=name, delay_s=0.3))
+    job_id = sbatch(body.format(python=f"{sys.executable} train.py"), "--checkpoints", shell=shell)
+    eventually(lambda: dev.output(job_id).count("begun") == len(saves))
+    dev.client.hold(job_id)
+    eventually(lambda: dev.client.job(job_id).state != "running")
+    dev.client.cancel(job_id)
+    assert (tmp_path / "saved").read_text() == saves
+
+
+def test_a_cancel_leaves_its_grace_to_a_program_whose_script_has_died(dev, sbatch, tmp_path):
+    (tmp_path / "train.py").write_text(SAVER.format(name="TERM", delay_s=4))
+    job_id = sbatch(f"{sys.executable} train.py\ntrue")
+    eventually(lambda: "begun" in dev.output(job_id))
+    dev.client.wait(dev.client.cancel(job_id), 60)
+    assert (tmp_path / "saved").exists()

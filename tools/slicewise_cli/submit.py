@@ -82,8 +82,14 @@ def submit(
     ] = None,
     retries: Annotated[int, typer.Option(help="Further attempts after other failures.")] = 0,
     checkpoints: Annotated[
-        bool, typer.Option("--checkpoints", help="It saves its state on SIGUSR1.")
+        bool, typer.Option("--checkpoints", help="It saves its state when stopped, and resumes from it.")
     ] = False,
+    stop_signal: Annotated[
+        str | None, typer.Option(metavar="SIGNAL", help="What the pool sends to stop it, such as USR1.")
+    ] = None,
+    stop_grace: Annotated[
+        str | None, typer.Option(metavar="TIME", help="From that signal to SIGKILL, such as 2m.")
+    ] = None,
     workdir: WorkdirOption = ".",
     image: Annotated[str | None, typer.Option(help="Run it in a container of this image.")] = None,
     export: Annotated[

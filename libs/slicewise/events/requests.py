@@ -26,6 +26,16 @@ MAX_DEPENDENCIES = 1000
 MAX_LABELS = 32
 MAX_PRIORITY = 10**6
 MAX_STOP_GRACE_S = 3600
+_LINUX_SIGNALS = {
+    "1": "HUP",
+    "2": "INT",
+    "3": "QUIT",
+    "10": "USR1",
+    "12": "USR2",
+    "14": "ALRM",
+    "15": "TERM",
+    "24": "XCPU",
+}
 _IMAGE_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._/:@-]{0,511}"
 
 
@@ -141,7 +151,10 @@ class Submit(_Request):
     @field_validator("stop_signal", mode="before")
     @classmethod
     def _full_signal_name(cls, name: object) -> object:
-        return "SIG" + name.strip().upper().removeprefix("SIG") if isinstance(name, str) else name
+        if not isinstance(name, str | int):
+            return name
+        short = str(name).strip().upper().removeprefix("SIG")
+        return "SIG" + _LINUX_SIGNALS.get(short, short)
 
     @field_validator("command", mode="before")
     @classmethod

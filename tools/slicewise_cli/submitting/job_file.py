@@ -22,7 +22,8 @@ MAX_FILE_JOBS = 1000
 _FIELDS = (*(name for name in Submit.model_fields if name != "env_digest"), "name", "export")
 _ALIASES = {"class": "job_class", "label": "labels", "environment": "env"}
 _FLAGS = ("checkpoints", "oversubscribe", "hold")
-_NUMBERS = ("version", "gpus", "priority", "retries", "cpus", "array", "locality_penalty", "time_limit")
+_NUMBERS = ("version", "gpus", "priority", "retries", "cpus", "array", "locality_penalty")
+_DURATIONS = ("time_limit", "stop_grace")
 _TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _NULLS = ("", "~", "null")
 _CHECKED_TOGETHER = ("command", "access", "name", "export", "after")
@@ -120,7 +121,7 @@ def _content(name: str, value: Value, folder: Path) -> Any:
         return _TRUTHS.get(text.lower(), text)
     if name in ("restart", "access", "type"):
         return text.lower()
-    return _number(text) if name in _NUMBERS and not (name == "time_limit" and value.is_quoted) else text
+    return _number(text) if name in _NUMBERS or (name in _DURATIONS and not value.is_quoted) else text
 
 
 def _is_null(value: Value) -> bool:

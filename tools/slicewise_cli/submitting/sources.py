@@ -20,6 +20,7 @@ MAX_JOB_FILE_BYTES = 2**20
 _SCRIPT_SUFFIXES = (".sbatch", ".slurm")
 _JOB_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
 _DIRECTIVE = re.compile(r"^#SBATCH\b", re.MULTILINE)
+_LEADING_DIRECTIVE = re.compile(r"([^\S\n]*+(#.*+)?\n)*?#SBATCH\b")
 
 Nodes = Callable[[], Sequence[Node]]
 
@@ -60,18 +61,14 @@ def read_drafts(file: str | None, asked: Asked, nodes: Nodes) -> tuple[list[Draf
 
 
 def _file_and_arguments(command: list[str], flags: dict[str, Any]) -> tuple[str | None, list[str]]:
-    """The first word is taken for a file to read only if it could not be run."""
+    """The first word is a file to read if it begins with `#SBATCH` lines, or if it could not be run."""
     if not command:
         raise BadInput("there is nothing to run; give `-- COMMAND`, or --file with a job file or a script")
     word = command[0]
-    has_directives = bool(_DIRECTIVE.search(_head(word)))
-    if not has_directives and not word.lower().endswith(_SCRIPT_SUFFIXES + _JOB_FILE_SUFFIXES):
-        return None, command
-    if not shutil.which(absolute(Path(flags.get("workdir", "."), word)) if "/" in word else word):
-        return (word, command[1:]) if os.path.exists(word) else (None, command)  # noqa: PTH110
-    if has_directives:
-        tell(f"{word} is run as a program, so its #SBATCH lines are not read; use --file to have them read.")
-    return None, command
+    if program := shutil.which(absolute(Path(flags.get("workdir", "."), word)) if "/" in word else word):
+        return (program, command[1:]) if _LEADING_DIRECTIVE.match(_head(program)) else (None, command)
+    is_file = _DIRECTIVE.search(_head(word)) or word.lower().endswith(_SCRIPT_SUFFIXES + _JOB_FILE_SUFFIXES)
+    return (word, command[1:]) if is_file and os.path.exists(word) else (None, command)  # noqa: PTH110
 
 
 def _head(word: str) -> str:
@@ -79,7 +76,7 @@ def _head(word: str) -> str:
         if not Path(word).is_file():
             return ""
         with Path(word).open("rb") as file:
-            return decode(file.read(2**16))
+            return decode(file.read(2**17))
     except OSError:
         return ""
 

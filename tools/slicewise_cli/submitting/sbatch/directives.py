@@ -1,5 +1,6 @@
 """Finds a script's `#SBATCH` options, in any of their spellings."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from slicewise.errors import BadInput, suggest
+from slicewise.submission import own_environment
 from slicewise_cli.submitting.draft import blaming
 
 T = TypeVar("T")
@@ -15,23 +17,26 @@ MAX_DIRECTIVE_CHARACTERS = 16 * 1024
 _READ = """array chdir constraint cpus-per-gpu cpus-per-task dependency error export gpu-bind gpus
     gpus-per-node gpus-per-task gres hold input job-name mem mem-per-cpu mem-per-gpu mincpus nice no-requeue
     nodelist nodes ntasks ntasks-per-gpu ntasks-per-node open-mode output parsable partition quiet requeue
-    time wait"""
+    signal time wait kill-on-invalid-dep ignore-pbs"""
 _IGNORED = {
-    "account uid gid": "a job belongs to its tenant",
+    "account wckey": "a job belongs to its tenant",
     "mail-type mail-user": "no mail is sent",
-    "qos priority reservation": "use --priority",
-    "signal": "no signal comes before the time limit, and SIGTERM at it",
-    "exclusive": "other jobs may use the node's other GPUs",
-    "exclude": "the job may still run on those nodes",
-    "oversubscribe overcommit": "no two jobs share a slice",
-    "licenses": "licences are not counted",
-    """acctg-freq batch cluster-constraint comment contiguous core-spec cores-per-socket cpu-freq deadline
-    delay-boot distribution extra extra-node-info get-user-env gpu-freq gres-flags hint ignore-pbs
-    kill-on-invalid-dep mcs-label mem-bind network no-kill ntasks-per-core ntasks-per-socket power prefer
-    profile propagate reboot sockets-per-node spread-job switches thread-spec threads-per-core time-min tmp
-    use-min-nodes verbose wait-all-nodes wckey clusters""": "slicewise has nothing like it",
+    "comment acctg-freq profile verbose": "it changes only what Slurm records",
+    "oversubscribe time-min use-min-nodes": "the job gets what it asks for",
 }
+"""Only what cannot change what runs, where, or how many at once."""
 _REFUSED = {
+    "uid gid": "a job runs as its tenant's user, so remove it",
+    "qos priority reservation": "remove it, and use --nice or `slicewise submit --priority`",
+    "exclusive": "remove it, and ask for all of a node's GPUs if the job must be alone",
+    "exclude": "remove it, and choose nodes with --nodelist, --constraint or `slicewise submit --label`",
+    "prefer": "remove it, or write --constraint",
+    "licenses": "licences are not counted, so remove it if the job can run regardless",
+    "clusters cluster-constraint": "remove it, and choose with --partition or `slicewise submit --bus`",
+    """batch contiguous core-spec cores-per-socket cpu-freq deadline delay-boot distribution extra
+    extra-node-info get-user-env gpu-freq gres-flags hint mcs-label mem-bind network no-kill ntasks-per-core
+    ntasks-per-socket overcommit power propagate reboot sockets-per-node spread-job switches thread-spec
+    threads-per-core tmp wait-all-nodes""": "remove it if the job can do without",
     "begin": "the job would start at once; use --hold, and `slicewise release` at that time",
     "wrap": "write the command in the script",
     "test-only": "use `slicewise submit --dry-run`",
@@ -53,6 +58,9 @@ _BY_LETTER = {pair[0]: pair[2:] for pair in _LETTERS.split()}
 _ALONE = """contiguous exclusive get-user-env hold ignore-pbs nice no-kill no-requeue overcommit oversubscribe
     parsable propagate quiet reboot requeue spread-job test-only use-min-nodes verbose wait"""
 _NEED_NO_VALUE = frozenset(_ALONE.split())
+_BY_VARIABLE = {"array-inx": "array", "timelimit": "time", "mem-per-node": "mem", "debug": "verbose"}
+_FIRST_VARIABLE_LINE = 10**6
+"""Variables override the script, so they count as later lines."""
 
 
 @dataclass
@@ -63,6 +71,8 @@ class Directives:
     values: dict[str, str] = field(default_factory=dict)
     lines: dict[str, int] = field(default_factory=dict)
     notes: list[tuple[int, str]] = field(default_factory=list)
+    variables: dict[int, str] = field(default_factory=dict)
+    """The `SBATCH_*` variables, by the lines that they count as."""
 
     def __contains__(self, name: str) -> bool:
         return name in self.values
@@ -76,18 +86,18 @@ class Directives:
     def error(self, name: str, problem: str) -> BadInput:
         return BadInput(f"{self._where(name)}: {problem}")
 
-    def ignore(self, name: str, why: str) -> None:
-        self.note(name, f"--{name} is ignored: {why}")
-
     def note(self, name: str, text: str) -> None:
         self.notes.append((self.lines.get(name, 1), text))
 
+    def place(self, line: int) -> str:
+        return self.variables.get(line) or f"{self.source}, line {line}"
+
     def _where(self, name: str) -> str:
-        return f"{self.source}, line {self.lines[name]}: --{name}" if name in self.lines else self.source
+        return f"{self.place(self.lines[name])}: --{name}" if name in self.lines else self.source
 
 
 def read_directives(text: str, source: str) -> Directives:
-    found, has_begun = Directives(source), False
+    found, has_begun, foreign_line = Directives(source), False, 0
     for number, line in enumerate(text.split("\n"), start=1):
         if line.startswith("#SBATCH") and not has_begun:
             with blaming(f"{source}, line {number}"):
@@ -96,14 +106,35 @@ def read_directives(text: str, source: str) -> Directives:
         elif re.match(r"\s*#SBATCH\s+-", line, re.IGNORECASE):
             why = "it follows the first command" if has_begun else "it does not begin with #SBATCH"
             found.notes.append((number, f"this line is ignored, as by sbatch: {why}"))
+        elif re.match(r"#(PBS|BSUB)\s+-", line) and not has_begun:
+            foreign_line = foreign_line or number
         elif line.strip() and not line.lstrip().startswith("#"):
             has_begun = True
+    _read_variables(found)
+    if foreign_line and "ignore-pbs" not in found:
+        raise BadInput(
+            f"{found.place(foreign_line)}: sbatch would obey this line; "
+            "write it as #SBATCH, or add #SBATCH --ignore-pbs"
+        )
+    if found.values.get("kill-on-invalid-dep", "yes").lower() != "yes":
+        raise found.error("kill-on-invalid-dep", "a job always ends once a dependency fails; remove it")
     for name in found.values:
         if name in _WHY_REFUSED:
             raise found.error(name, f"it is not supported; {_WHY_REFUSED[name]}")
         if name in _WHY_IGNORED:
-            found.ignore(name, _WHY_IGNORED[name])
+            found.note(name, f"--{name} is ignored: {_WHY_IGNORED[name]}")
     return found
+
+
+def _read_variables(found: Directives) -> None:
+    variables = sorted(variable for variable in own_environment() if variable.startswith("SBATCH_"))
+    for line, variable in enumerate(variables, start=_FIRST_VARIABLE_LINE):
+        name, value = variable.removeprefix("SBATCH_").lower().replace("_", "-"), os.environ[variable]
+        if (name := _BY_VARIABLE.get(name, name)) not in _KNOWN:
+            raise BadInput(f"{variable[:60]} is set, but is no option that slicewise knows; unset it")
+        is_off = value.lower() in ("0", "no") if name in _NEED_NO_VALUE else not value
+        if not is_off:
+            found.values[name], found.lines[name], found.variables[line] = value, line, variable
 
 
 def _words(line: str) -> list[str]:

@@ -16,7 +16,8 @@ def pool_of(found: Directives, nodes: Sequence[Node]) -> str | None:
     pools = {node.pool for node in nodes}
     pool = next((name for name in found.values["partition"].split(",") if name in pools), None)
     if not pool:
-        found.ignore("partition", "no pool with nodes has that name")
+        fix = f"name one of {', '.join(sorted(pools))}" if pools else "start an agent"
+        raise found.error("partition", f"no pool with nodes has that name; {fix}, or submit with --pool")
     return pool
 
 
@@ -39,28 +40,39 @@ def where_fields(
     """`gpu_model` and `labels`. With `has_model`, a flag has settled the first."""
     present = sorted({gpu.model for node in nodes for gpu in node.gpus if gpu.model})
     models = present if has_model else _of_kind(found, shape, present)
-    labels, option = _node_label(found, nodes), shape.gpu_option
+    labels, option = _node_label(found, nodes), shape.gpu_option if _names_model(shape) else ""
     for feature in filter(None, re.split("[&,]", found.values.get("constraint", "").strip("[]"))):
+        if re.search(r"[!*]", feature):
+            raise found.error("constraint", "negations and counts are not supported; name what a node needs")
         choices = feature.strip("()").split("|")
         if named := sorted({model for choice in choices for model in models_named(choice, models)}):
             models, option = named, "constraint"
-        elif label := _label(feature, nodes):
+        elif (label := _label(feature, nodes)) and labels | label == label | labels:
             labels |= label
         else:
-            found.note("constraint", f"--constraint={feature[:40]} is ignored: it is no GPU model or label")
+            raise found.error(
+                "constraint",
+                f"{feature[:40]!r} is no GPU model or label that the job can have here; "
+                "`slicewise nodes` lists them",
+            )
     fields: dict[str, Any] = {"labels": labels} if labels else {}
-    if has_model or models == present:
+    # A pool's only model is named too, since other nodes may join while the job waits.
+    if has_model or not option or (models == present and len(models) > 1):
         return fields
     if len(models) > 1:
         raise found.error(option, f"that may be {' or '.join(models)}; choose one with --gpu-model")
     return fields | {"gpu_model": models[0]}
 
 
+def _names_model(shape: Shape) -> bool:
+    """Unlike a profile alone, such as `1g.10gb`."""
+    return bool(shape.gpu_kind) and not re.fullmatch(r"(nvidia|mig|[\W_])*[0-9]+g.?[0-9]+gb", shape.gpu_kind)
+
+
 def _of_kind(found: Directives, shape: Shape, present: list[str]) -> list[str]:
-    named = models_named(shape.gpu_kind, present)
-    # Whatever its model, a slice of that profile has the memory that the script needs.
-    if not shape.gpu_kind or (profile_in(shape.gpu_kind) and len(named) != 1):
+    if not _names_model(shape):
         return present
+    named = models_named(shape.gpu_kind, present)
     if not named:
         raise found.error(
             shape.gpu_option,

@@ -42,7 +42,8 @@ export SLURM_JOB_CPUS_PER_NODE="$SLURM_CPUS_ON_NODE" SLURM_PROCID="$sw_first" SL
 sw_dir=$(mktemp -d) || sw_fail "cannot make a temporary folder for the script; set TMPDIR"
 trap 'rm -rf "$sw_dir"' EXIT
 # These are meant for the script. This shell stays, or the job would end before that has saved its work.
-trap : TERM USR1
+# With VTALRM among them, the agent does not take this shell for the program that saves.
+trap : HUP INT QUIT USR1 USR2 ALRM TERM XCPU VTALRM
 printf %s "$SLICEWISE_SCRIPT" >"$sw_dir/script"
 unset SLICEWISE_SCRIPT SLICEWISE_LAUNCH
 mkdir "$sw_dir/bin"
@@ -65,7 +66,7 @@ sw_open() {
 # The job's own log gets a copy, since running out of memory is told from it.
 sw_copy() {
     mkfifo "$sw_dir/$1"
-    (trap '' TERM && exec tee -a -- "$2") <"$sw_dir/$1" &
+    (trap '' HUP INT QUIT USR1 USR2 ALRM TERM XCPU && exec tee -a -- "$2") <"$sw_dir/$1" &
     sw_copiers="${sw_copiers-} $!"
 }
 sw_name_files

@@ -57,7 +57,7 @@ class Script:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{self.found.source}, line {line}: {text}" for line, text in sorted(self.found.notes)]
+        return [f"{self.found.place(line)}: {text}" for line, text in sorted(self.found.notes)]
 
     def draft(
         self,
@@ -107,7 +107,10 @@ def _number(job_id: str) -> int:
 
 def _plain_fields(found: Directives) -> dict[str, Any]:
     nice = found.read("nice", values.parse_nice) or 0
+    stop_signal, stop_grace_s = found.read("signal", values.parse_signal) or (None, None)
     fields = {
+        "stop_signal": stop_signal,
+        "stop_grace": stop_grace_s,
         "time_limit": found.read("time", values.parse_time_s),
         "after": found.read("dependency", values.parse_dependency),
         "priority": max(-MAX_PRIORITY, min(MAX_PRIORITY, -nice)),
@@ -131,11 +134,11 @@ def _indices(found: Directives, flags: dict[str, Any]) -> list[int]:
         return list(range(min(flags["array"], MAX_ARRAY_JOBS)))
     if not (array := found.read("array", values.parse_array)):
         return []
-    if array.at_once == 1 < len(array.indices):
-        raise found.error("array", "with %1 its jobs would no longer run in turn; remove it, or use --after")
     if array.at_once and array.at_once < len(array.indices):
-        found.note(
-            "array", f"%{array.at_once} is ignored: only the tenant's limit holds back an array's jobs"
+        raise found.error(
+            "array",
+            f"more than {array.at_once} of its jobs could run at once; remove %{array.at_once}, "
+            "or submit smaller arrays with --after",
         )
     return array.indices
 
@@ -152,7 +155,7 @@ def _settings(
     if found.values.get("gpu-bind", "").endswith("none"):
         bound = 0
     elif "gpu-bind" in found:
-        found.ignore("gpu-bind", "only --gpus-per-task and --ntasks-per-gpu bind tasks to GPUs")
+        raise found.error("gpu-bind", "remove it, and bind with --gpus-per-task or --ntasks-per-gpu")
     appends = found.values.get("open-mode", "").lower().startswith("a") or on_each_node
     return {
         "number": _number(fields["id"]),

@@ -64,9 +64,8 @@ def _over(whole: int | None, each: int | None) -> int:
 
 def _asked_gpus(found: Directives) -> dict[str, Gpus]:
     gres, others = found.read("gres", parse_gres) or (None, [])
-    for name in others:
-        why = "the job gets a slice of its own" if name in ("shard", "mps") else "only GPUs are counted"
-        found.note("gres", f"--gres={name[:40]} is ignored: {why}")
+    if others:
+        raise found.error("gres", f"only GPUs are counted; remove {others[0][:40]}, or ask for a MIG type")
     asked = {name: found.read(name, parse_gpus) for name in ("gpus", "gpus-per-node", "gpus-per-task")}
     return {name: gpus for name, gpus in (asked | {"gres": gres}).items() if gpus and gpus.number}
 
@@ -87,5 +86,5 @@ def host_fields(found: Directives, shape: Shape) -> dict[str, Any]:
         if memory_mib := found.read(name, parse_size_mib):
             fields["host_memory"] = f"{math.ceil(memory_mib * times / gpus)}MiB"
         else:
-            found.ignore(name, "a job cannot ask for all of a node's memory; give a size")
+            raise found.error(name, "a job cannot ask for all of a node's memory; give a size")
     return fields

@@ -66,7 +66,8 @@ sw_task() {
 }
 [ "$sw_here" = 1 ] && sw_task 0 "$@"
 
-trap : TERM
+# As in `launch.sh`.
+trap : HUP INT QUIT USR1 USR2 ALRM TERM XCPU VTALRM
 sw_local=0 sw_pids='' sw_status=0
 while [ "$sw_local" -lt "$sw_here" ]; do
     sw_task "$sw_local" "$@" &

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from slicewise.errors import BadInput
+from slicewise.events.codec import check_request
 from slicewise.events.requests import MAX_ARRAY_JOBS
 from slicewise.units import check_duration_s, parse_memory_mib
 
@@ -103,6 +104,16 @@ def parse_dependency(text: str) -> list[str]:
         if not name or "$" in name:
             raise BadInput(f"{name[:40]!r} is not a job's id; use `slicewise submit --after ID`")
     return names
+
+
+def parse_signal(text: str) -> tuple[str, int]:
+    """The signal, and how many seconds before the limit. `B:` and `R:` change nothing here."""
+    found = re.fullmatch(r"(?:[BR]{1,2}:){0,2}(\w+)(?:@([0-9]{1,5}))?", text, re.IGNORECASE)
+    if not found:
+        raise BadInput(f"{text[:40]!r} is not a signal such as USR1 or B:TERM@120{_unexpanded(text)}")
+    grace_s = int(found[2] or 60)
+    check_request({"command": ["true"], "stop_signal": found[1], "stop_grace": grace_s})
+    return found[1], grace_s
 
 
 def parse_nice(text: str) -> int:
