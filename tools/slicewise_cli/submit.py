@@ -99,6 +99,12 @@ def submit(
             "Default: ALL; with --image or for another tenant, NONE."
         ),
     ] = None,
+    stdin: Annotated[
+        bool | None,
+        typer.Option(
+            "--stdin/--no-stdin", help="Send standard input. Default: if it is redirected for this command."
+        ),
+    ] = None,
     on_each_node: Annotated[
         bool, typer.Option("--on-each-node", help="An sbatch script may run whole on each of several nodes.")
     ] = False,
@@ -122,15 +128,18 @@ def submit(
     from slicewise import Client
     from slicewise_cli.submitting import sending, sources
     from slicewise_cli.submitting.flags import given_fields
+    from slicewise_cli.submitting.standard_input import StandardInput
 
     if follow and as_json:
         raise BadInput("--follow and --json would both write to standard output; use --wait with --json")
     with ExitStack() as stack:
         clients = cache(lambda pool, tenant: stack.enter_context(Client(bus, pool=pool, tenant=tenant)))
         may_inherit = cache(lambda tenant: dry_run or sending.may_inherit(clients(None, tenant)))
-        asked = sources.Asked(command or [], given_fields(context), pool, tenant, may_inherit, on_each_node)
+        flags, standard_input = given_fields(context), StandardInput(stdin)
+        asked = sources.Asked(command or [], flags, pool, tenant, may_inherit, standard_input, on_each_node)
         drafts, waits = sources.read_drafts(file, asked, lambda: clients(None, tenant).nodes())
         if dry_run:
             sending.print_requests(drafts)
         elif status := sending.send(drafts, clients, wait=wait or waits, follow=follow, as_json=as_json):
             raise typer.Exit(status)
+        standard_input.check_still_silent()

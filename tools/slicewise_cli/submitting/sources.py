@@ -15,6 +15,7 @@ from slicewise.submission import absolute
 from slicewise.textfile import decode
 from slicewise_cli.output import tell
 from slicewise_cli.submitting.draft import Draft, MayInherit
+from slicewise_cli.submitting.standard_input import StandardInput
 
 MAX_JOB_FILE_BYTES = 2**20
 _SCRIPT_SUFFIXES = (".sbatch", ".slurm")
@@ -35,6 +36,7 @@ class Asked:
     """This and `tenant` may come from the environment, which a file overrides."""
     tenant: str | None
     may_inherit: MayInherit
+    stdin: StandardInput
     on_each_node: bool = False
 
     def over(self, draft: Draft) -> Draft:
@@ -51,13 +53,18 @@ def read_drafts(file: str | None, asked: Asked, nodes: Nodes) -> tuple[list[Draf
         file, words = _file_and_arguments(asked.words, asked.flags)
         asked = replace(asked, words=words)
     if file is None:
-        return [asked.over(Draft({}))], False
+        return asked.stdin.given_to([asked.over(Draft({}))]), False
     name, text = _read(file)
     if _is_script(name, text):
+        asked.stdin.refuse("as in Slurm, a batch script gets no standard input; write #SBATCH --input=FILE")
         return _script_draft(name, text, asked, nodes)
     if is_first_word and asked.words:
         raise BadInput(f"a job file takes no arguments; put the options before {name}, or use --file")
-    return _job_file_drafts(name, text, asked), False
+    drafts = _job_file_drafts(name, text, asked)
+    if file in ("-", "/dev/stdin", "/dev/fd/0"):
+        asked.stdin.refuse("standard input holds the job file; leave --stdin out, or give the file's name")
+        return drafts, False
+    return asked.stdin.given_to(drafts), False
 
 
 def _file_and_arguments(command: list[str], flags: dict[str, Any]) -> tuple[str | None, list[str]]:
