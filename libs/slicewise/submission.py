@@ -1,5 +1,6 @@
 """Builds a request on the user's side, so that a mistake is named before anything is sent."""
 
+import math
 import os
 import re
 import secrets
@@ -88,6 +89,10 @@ def build_request(
         "env": env,
         "workdir": None if workdir is None else absolute(workdir),
     }
+    for name, item in fields.items():
+        # JSON would turn it into null, which stands for the default.
+        if isinstance(item, float) and not math.isfinite(item):
+            raise BadInput(f"{name} is {item}; give a finite number, or leave it out")
     try:
         value = orjson.dumps(
             {name: item for name, item in fields.items() if item is not None}, default=os.fspath

@@ -21,17 +21,18 @@ def decode(data: bytes) -> str:
         return data.decode("cp1252", "replace")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit_bytes: int = MAX_FILE_BYTES, fix: str = "split it") -> str:
     try:
         with path.open("rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
-            data = b"" if too_large else file.read(MAX_FILE_BYTES + 1)
+            too_large = os.fstat(file.fileno()).st_size > limit_bytes
+            data = b"" if too_large else file.read(limit_bytes + 1)
     except OSError as error:
         raise BadInput(f"cannot read {str(path)[:500]}: {error.strerror}") from None
     except ValueError:
         raise BadInput(f"{str(path)[:500]!r} is no file's name; remove the NUL character") from None
-    if too_large or len(data) > MAX_FILE_BYTES:
-        raise BadInput(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB; split it")
+    if too_large or len(data) > limit_bytes:
+        limit = f"{limit_bytes >> 20} MiB" if limit_bytes >> 20 else f"{limit_bytes >> 10} KiB"
+        raise BadInput(f"{path} is over the limit of {limit}; {fix}")
     return decode(data).replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -100,7 +100,7 @@ def test_a_malformed_trace_names_its_line(paging, tmp_path, line, message):
     ("arguments", "message"),
     [
         ("--fit 50", "from 0.05 to 1"),
-        ("--fit nan", "from 0.05 to 1"),
+        ("--fit nan", "finite"),
         ("--kernel atx", "did you mean 'atax'"),
         ("--trace absent.csv", "cannot read absent.csv"),
         ("--trace header.csv", "has no accesses"),

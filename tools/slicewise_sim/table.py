@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from slicewise.errors import BadInput, suggest
-from slicewise.textfile import read_text
+from slicewise.textfile import MAX_FILE_BYTES, read_text
 from slicewise.units import parse_duration_s, parse_memory_mib
 
 MAX_COLUMNS = 1000
@@ -39,11 +39,13 @@ def column_name(cell: str) -> str:
 class Table:
     """The header is the first line that has one of the `landmarks`, and so may follow a title."""
 
-    def __init__(self, path: Path, landmarks: Collection[str], expected: str = "") -> None:
+    def __init__(
+        self, path: Path, landmarks: Collection[str], expected: str = "", limit_bytes: int = MAX_FILE_BYTES
+    ) -> None:
         """`expected` describes the file, for the message where it has no header."""
         self.path = path
         self._expected = expected or f"CSV with the columns {', '.join(landmarks)}"
-        text = read_text(path)
+        text = read_text(path, limit_bytes)
         self.delimiter, self._header_line, self.columns = self._find_header(text, landmarks)
         lines = text.split("\n", self._header_line)
         self._body = "".join(lines[self._header_line :])

@@ -8,6 +8,7 @@ from reprlib import repr as shown
 from typing import Any
 
 from slicewise.errors import BadInput
+from slicewise.estimate.run import MAX_CONFIG_BYTES
 from slicewise.textfile import read_text
 
 MAX_SIZE = 2**24
@@ -19,7 +20,7 @@ def read_config(path: Path) -> dict[str, Any]:
     with suppress(OSError):
         if path.is_dir():
             path /= "config.json"
-    text = read_text(path)
+    text = read_text(path, MAX_CONFIG_BYTES, "give a config.json, without long lists such as id2label")
     if not text.strip():
         raise BadInput(f"{path} is empty; give the config.json from the model's repository")
     try:

@@ -1,6 +1,8 @@
 """Gives every command its settings, and every service the options that they share."""
 
+import math
 import os
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from slicewise.errors import BadInput
 from slicewise_cli import service_options
 from slicewise_cli.configuration.declaring import options_of
 
@@ -49,6 +52,17 @@ def _config_option(
 ) -> None: ...
 
 
+def _check_values(context: typer.Context) -> None:
+    """No command can use these: JSON has no such numbers or text."""
+    for parameter in context.command.params:
+        given, name = context.params.get(parameter.name or ""), parameter.opts[0]
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if isinstance(value, float) and not math.isfinite(value):
+                raise BadInput(f"{name} is {value}; give a finite number")
+            if re.search("[\ud800-\udfff]", str(value)):
+                raise BadInput(f"{name} has bytes that are not UTF-8; remove them, or rename the file")
+
+
 class _Configured(TyperCommand):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -70,6 +84,8 @@ class _Configured(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         from slicewise_cli.configuration import applying
 
+        _check_values(ctx.find_root())
+        _check_values(ctx)
         values, found = ctx.meta["settings"]
         del ctx.params["settings_path"]
         if self.name == "demo":

@@ -52,8 +52,7 @@ def _read_contents(path: Path) -> bytes:
 
 def _read_accesses(path: Path) -> dict[int, dict[int, list[_Access]]]:
     """By launch and warp."""
-    _check_size(path)
-    table = Table(path, _REQUIRED)
+    table = Table(path, _REQUIRED, limit_bytes=MAX_FILE_BYTES)
     table.refuse_misspellings((*_REQUIRED, "arithmetic"))
     table.require(*_REQUIRED)
     accesses: dict[int, dict[int, list[_Access]]] = defaultdict(lambda: defaultdict(list))
@@ -65,15 +64,6 @@ def _read_accesses(path: Path) -> dict[int, dict[int, list[_Access]]]:
         if touches > MAX_TOUCHES:
             raise row.error(f"the trace passes the limit of {MAX_TOUCHES:,} touches of pages; end it sooner")
     return accesses
-
-
-def _check_size(path: Path) -> None:
-    try:
-        size = path.stat().st_size
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    if size > MAX_FILE_BYTES:
-        raise BadInput(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB; trace a smaller run")
 
 
 def _number(row: Row, column: str) -> int:
