@@ -100,7 +100,7 @@ def _sure_need(pool: Pool, job: JobRecord, least_mib: int) -> Need:
 
 
 def _may_time_out(pool: Pool, job: JobRecord, need: Need, workload: WorkloadRecord) -> bool:
-    """On the slowest slice that it could be given. Until that is measured, it uses all that it gets."""
+    """On the slowest slice that it could be given."""
     shares = [
         profile.compute / option.kind.model.compute_slices
         for option in pool.fit(need).roomy_options + pool.fit(need).options
@@ -108,8 +108,7 @@ def _may_time_out(pool: Pool, job: JobRecord, need: Need, workload: WorkloadReco
     ]
     if not (job.spec.time_limit_s and shares):
         return False
-    assumed = workload if workload.compute_measured else replace(workload, compute=1)
-    return max(history.durations_s(assumed, min(shares)), default=0) > job.spec.time_limit_s
+    return max(history.durations_s(workload, min(shares)), default=0) > job.spec.time_limit_s
 
 
 def _largest(pool: Pool, job: JobRecord, need: Need) -> Need:

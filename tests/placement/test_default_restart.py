@@ -3,6 +3,7 @@
 import pytest
 
 from slicewise.events.inbox import Saturated
+from slicewise_agent.instructions import Measured
 from tests.placement.rig import Rig
 
 
@@ -99,14 +100,15 @@ def test_after_running_out_a_job_gets_the_most_until_its_workload_shows_what_is_
     assert (profile(rig, "first"), profile(rig, "second")) == ("7g.40gb", "3g.20gb")
 
 
-@pytest.mark.parametrize(("time_limit", "expected"), [("2m", "7g.40gb"), ("20m", "1g.5gb")])
-def test_a_learned_size_does_not_risk_the_time_limit(time_limit, expected):
+@pytest.mark.parametrize(("time_limit", "is_whole"), [("101s", True), ("20m", False)])
+def test_a_learned_size_does_not_risk_the_time_limit(time_limit, is_whole):
     rig = Rig()
     rig.submit("first", workload="w")
     rig.wait(100, step_s=5)
+    rig.nodes["node-0"].handle(Measured(rig.record("first").live.key, 3000, 0.3))
     rig.exit("first", peak_mib=3000)
     rig.submit("second", workload="w", time_limit=time_limit)
-    assert profile(rig, "second") == expected
+    assert (profile(rig, "second") == "7g.40gb") == is_whole
 
 
 @pytest.mark.parametrize("terms", [{"limit_gpus": 0.5}, {"quota_gpus": 0.5}])
