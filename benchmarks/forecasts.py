@@ -15,7 +15,7 @@ from slicewise.errors import BadInput
 from slicewise_predictor.forecasters.base import Forecaster, Verdict
 from slicewise_predictor.forecasters.default import DefaultForecaster
 from slicewise_predictor.forecasters.linear import LinearForecaster
-from slicewise_sim.smi_log import read_samples
+from slicewise_sim.readers.smi_log import read_samples
 
 # Limits, as shares of a curve's peak.
 ROOMY = (1.05, 1.25, 1.6)

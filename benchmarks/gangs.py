@@ -11,11 +11,11 @@ from benchmarks.report import data_folder, print_markdown
 from slicewise.gpu.cluster import parse_cluster
 from slicewise_placement.settings import Order, PoolSettings
 from slicewise_placement.views import node_view
-from slicewise_sim.modelled import ModelledJob
-from slicewise_sim.simulation import Scenario, Simulation
-from slicewise_sim.variability import read_slowdowns
-from slicewise_sim.workload import read_workload
-from slicewise_sim.world import Drift
+from slicewise_sim.engine.modelled import ModelledJob
+from slicewise_sim.engine.simulation import Scenario, Simulation
+from slicewise_sim.engine.world import Drift
+from slicewise_sim.readers.variability import read_slowdowns
+from slicewise_sim.readers.workload import read_workload
 
 CLUSTER = parse_cluster("16x4xV100-32GB")
 TRACES = range(1, 6)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from benchmarks.report import print_markdown
 from slicewise.gpu.cluster import parse_cluster
 from slicewise_placement.settings import PoolSettings
-from slicewise_sim.modelled import ModelledJob
-from slicewise_sim.simulation import Scenario, Simulation
+from slicewise_sim.engine.modelled import ModelledJob
+from slicewise_sim.engine.simulation import Scenario, Simulation
 
 CLUSTER = parse_cluster("2xA100-80GB")
 MODEL = CLUSTER["node-0"][0].model

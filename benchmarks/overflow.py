@@ -9,8 +9,8 @@ from benchmarks.report import print_markdown
 from slicewise.gpu.cluster import parse_cluster
 from slicewise.paging import ACCESS_CLASSES
 from slicewise_placement.settings import PoolSettings
-from slicewise_sim.modelled import Curve, ModelledJob
-from slicewise_sim.simulation import Scenario, Simulation
+from slicewise_sim.engine.modelled import Curve, ModelledJob
+from slicewise_sim.engine.simulation import Scenario, Simulation
 
 CLUSTER = parse_cluster("2x4xA100-80GB")
 MODEL = CLUSTER["node-0"][0].model

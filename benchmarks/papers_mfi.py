@@ -12,8 +12,8 @@ from slicewise.gpu.cluster import parse_cluster
 from slicewise_placement.policies import BUILT_IN, Choice, Policy, SliceSearch
 from slicewise_placement.seats import Seat
 from slicewise_placement.settings import PoolSettings
-from slicewise_sim.modelled import ModelledJob
-from slicewise_sim.simulation import MUST_BEGIN_WITHIN_S, Scenario, Simulation
+from slicewise_sim.engine.modelled import ModelledJob
+from slicewise_sim.engine.simulation import MUST_BEGIN_WITHIN_S, Scenario, Simulation
 
 CLUSTER = parse_cluster("25x4xA100-80GB")
 MODEL = CLUSTER["node-0"][0].model

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from benchmarks.report import print_markdown
 from slicewise.gpu.cluster import parse_cluster
 from slicewise_placement.settings import PoolSettings, SizingName
-from slicewise_sim.modelled import FLAT, Curve, ModelledJob
-from slicewise_sim.simulation import Scenario, Simulation
+from slicewise_sim.engine.modelled import FLAT, Curve, ModelledJob
+from slicewise_sim.engine.simulation import Scenario, Simulation
 
 CLUSTER = parse_cluster("1xA100-40GB")
 SEEDS = range(1, 6)

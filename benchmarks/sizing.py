@@ -9,9 +9,9 @@ from typing import NamedTuple, cast
 from benchmarks.report import data_folder, print_markdown
 from slicewise.gpu.cluster import parse_cluster
 from slicewise_placement.settings import PoolSettings, SizingName
-from slicewise_sim.simulation import Scenario, Simulation
-from slicewise_sim.table import Table
-from slicewise_sim.workload import read_workload
+from slicewise_sim.engine.simulation import Scenario, Simulation
+from slicewise_sim.readers.table import Table
+from slicewise_sim.readers.workload import read_workload
 
 CLUSTER = parse_cluster("8xA100-80GB")
 SEEDS = (1, 2, 3, 4)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from benchmarks.report import data_folder, print_markdown
 from slicewise.gpu.cluster import parse_cluster
 from slicewise_placement.settings import PoolSettings
-from slicewise_sim.modelled import ModelledJob
-from slicewise_sim.simulation import MUST_BEGIN_WITHIN_S, Scenario, Simulation
-from slicewise_sim.workload import read_workload
+from slicewise_sim.engine.modelled import ModelledJob
+from slicewise_sim.engine.simulation import MUST_BEGIN_WITHIN_S, Scenario, Simulation
+from slicewise_sim.readers.workload import read_workload
 
 CLUSTER = parse_cluster("25x4xA100-80GB")
 MODEL = CLUSTER["node-0"][0].model

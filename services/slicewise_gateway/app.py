@@ -7,12 +7,12 @@ from pydantic.json_schema import models_json_schema
 
 from slicewise import __version__
 from slicewise_gateway import dashboard
-from slicewise_gateway.context import Context
-from slicewise_gateway.guard import Guard
-from slicewise_gateway.parameters import only_known_parameters
-from slicewise_gateway.problems import explain_errors
-from slicewise_gateway.routes import accounts, cluster, events, jobs
-from slicewise_gateway.routes.shapes import BODIES, Problem
+from slicewise_gateway.api import accounts, cluster, events, jobs
+from slicewise_gateway.api.context import Context
+from slicewise_gateway.api.parameters import only_known_parameters
+from slicewise_gateway.api.problems import explain_errors
+from slicewise_gateway.api.shapes import BODIES, Problem
+from slicewise_gateway.auth.guard import Guard
 
 _ROUTERS = jobs.router, events.router, cluster.router, accounts.router, cluster.operators, accounts.operators
 _PROBLEM = {

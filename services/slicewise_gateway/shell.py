@@ -9,10 +9,10 @@ from functools import partial
 from slicewise.bus import vitals
 from slicewise.bus.protocol import Bus
 from slicewise.bus.runner import announce, first_of, keep_running
-from slicewise_gateway import server
+from slicewise_gateway.api.context import Context
 from slicewise_gateway.app import create_app
-from slicewise_gateway.connections import Connections
-from slicewise_gateway.context import Context
+from slicewise_gateway.server import web as server
+from slicewise_gateway.server.connections import Connections
 from slicewise_gateway.settings import GatewaySettings
 
 _FIRST_READ_S = 2

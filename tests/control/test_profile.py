@@ -5,7 +5,7 @@ from slicewise.events.inbox import Slowdown
 from slicewise.gpu.cluster import parse_cluster
 from slicewise_cli.profiling.campaign import compare, stated_time_s
 from slicewise_cli.profiling.results import Gpu
-from slicewise_sim.variability import read_slowdowns
+from slicewise_sim.readers.variability import read_slowdowns
 from tests.control.views import gpu, node
 
 HEADER = "node,gpu,class,slowdown\n"

@@ -6,7 +6,7 @@ from collections import Counter
 from slicewise.gpu.cluster import parse_cluster
 from slicewise_placement.policies import BUILT_IN
 from slicewise_placement.settings import PoolSettings
-from slicewise_sim.clock import Clock
+from slicewise_sim.engine.clock import Clock
 from tests.faults.bus import Bus
 from tests.faults.injector import Injector
 from tests.faults.judge import Judge

@@ -165,7 +165,7 @@ def write_state_folder(out, scratch):
         run_and_crash(cluster)
         recording = scratch / "recording.jsonl"
         cluster.cli("record", "--past", str(recording)).check_returncode()
-        copy_text(recording, out / f"recording-{version('slicewise_sim.recording')}.jsonl", state)
+        copy_text(recording, out / f"recording-{version('slicewise_sim.replay.recording')}.jsonl", state)
         write_json(out / f"windows-{version('slicewise_predictor.core')}.json", windows(state))
         copy_bus(state, out / f"bus-{version('slicewise.bus.database')}.sqlite")
         journal, copy = (

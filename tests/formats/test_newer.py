@@ -23,7 +23,7 @@ from slicewise_agent.journal import Journal
 from slicewise_placement import changelog
 from slicewise_placement.settings import PoolSettings
 from slicewise_predictor.core import PredictorCore
-from slicewise_sim.replay_file import ReplayOptions, replay_file
+from slicewise_sim.replay.from_file import ReplayOptions, replay_file
 from tests.formats.stored import contents, each
 from tests.gpu.double.boards import gpu_uuid
 

@@ -26,7 +26,7 @@ from slicewise_placement import changelog
 from slicewise_placement.core import PlacementCore
 from slicewise_placement.settings import PoolSettings
 from slicewise_predictor.core import PredictorCore
-from slicewise_sim.replay_file import ReplayOptions, replay_file
+from slicewise_sim.replay.from_file import ReplayOptions, replay_file
 from tests.e2e.cluster import Cluster, eventually
 from tests.formats import samples
 from tests.formats.stored import FIXTURES, each, lost

@@ -16,7 +16,7 @@ FORMATS = {
     "services/slicewise_agent/journal.py": "journal",
     "services/slicewise_placement/changelog.py": "state",
     "services/slicewise_predictor/core.py": "windows",
-    "tools/slicewise_sim/recording.py": "recording",
+    "tools/slicewise_sim/replay/recording.py": "recording",
 }
 DECLARATION = re.compile(r"^(?:\w*FORMAT_|_REPORT_)?VERSION = ([0-9]+)$", re.MULTILINE)
 

@@ -16,7 +16,7 @@ import trustme
 
 from slicewise.bus import open_bus
 from slicewise.bus.protocol import publish
-from slicewise_gateway import connections
+from slicewise_gateway.server import connections
 from tests.agent.rig import open_folder
 from tests.control.views import job
 from tests.e2e.cluster import Cluster, eventually

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from slicewise.events.requests import MAX_REQUEST_BYTES
-from slicewise_gateway import server, throttle
+from slicewise_gateway.auth import throttle
+from slicewise_gateway.server import web as server
 from slicewise_gateway.settings import GatewaySettings
 from tests.control.views import job, node
 from tests.e2e.cluster import eventually

@@ -15,9 +15,10 @@ from slicewise.events.codec import Decoder, encode
 from slicewise.events.status import Job
 from slicewise.events.telemetry import LogChunk
 from slicewise.log_reader import LogReader
-from slicewise_gateway import journal, listing, streams
-from slicewise_gateway.change_events import ChangeEvents
-from slicewise_gateway.job_index import JobIndex, JobRow
+from slicewise_gateway.api import streams
+from slicewise_gateway.api.change_events import ChangeEvents
+from slicewise_gateway.mirror import journal, listing
+from slicewise_gateway.mirror.job_index import JobIndex, JobRow
 from tests.control.views import array, job
 from tests.gateway.served import events_in, up_to
 

@@ -5,9 +5,9 @@ import io
 
 from slicewise.gpu.cluster import parse_cluster
 from slicewise_sim.paging.trace import read_trace
-from slicewise_sim.smi_log import read_samples
-from slicewise_sim.variability import read_slowdowns
-from slicewise_sim.workload import read_workload
+from slicewise_sim.readers.smi_log import read_samples
+from slicewise_sim.readers.variability import read_slowdowns
+from slicewise_sim.readers.workload import read_workload
 
 
 def as_csv(rows, delimiter=","):

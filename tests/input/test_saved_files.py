@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from slicewise import BadInput
 from slicewise.estimate.config import read_config
 from slicewise.gpu.cluster import parse_cluster
-from slicewise_sim.export import write_rows
-from slicewise_sim.workload import read_workload
+from slicewise_sim.readers.workload import read_workload
+from slicewise_sim.reports.export import write_rows
 from tests.input.samples import TABLES, as_csv
 
 WAYS = {

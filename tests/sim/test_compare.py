@@ -13,11 +13,11 @@ import typer
 
 from slicewise.gpu.cluster import parse_cluster
 from slicewise_cli.main import app, main
-from slicewise_sim.compare import timeline
-from slicewise_sim.compare.runs import Run, asked_runs
-from slicewise_sim.compare.summary import summarise
-from slicewise_sim.modelled import ModelledJob
-from slicewise_sim.simulation import Scenario, Simulation
+from slicewise_sim.engine.modelled import ModelledJob
+from slicewise_sim.engine.simulation import Scenario, Simulation
+from slicewise_sim.reports.compare import timeline
+from slicewise_sim.reports.compare.runs import Run, asked_runs
+from slicewise_sim.reports.compare.summary import summarise
 from tests.conftest import missing
 from tests.sim.test_sacct import export, line
 

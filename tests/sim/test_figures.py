@@ -4,9 +4,9 @@ import pytest
 
 from slicewise.events.base import Place
 from slicewise.gpu.cluster import parse_cluster
-from slicewise_sim.modelled import ModelledJob, Stint
-from slicewise_sim.schedule import Result
-from slicewise_sim.workload import read_workload
+from slicewise_sim.engine.modelled import ModelledJob, Stint
+from slicewise_sim.readers.workload import read_workload
+from slicewise_sim.reports.schedule import Result
 
 CLUSTER = parse_cluster("2x1xA100-40GB")
 MODEL = CLUSTER["node-0"][0].model

@@ -2,8 +2,8 @@ from benchmarks import papers_mfi
 from slicewise.gpu.cluster import parse_cluster
 from slicewise_placement.policies import BUILT_IN
 from slicewise_placement.settings import PoolSettings
-from slicewise_sim.modelled import ModelledJob
-from slicewise_sim.simulation import Scenario, Simulation
+from slicewise_sim.engine.modelled import ModelledJob
+from slicewise_sim.engine.simulation import Scenario, Simulation
 
 
 def test_a_baseline_that_takes_the_gpu_first_rejects_what_fits_elsewhere(monkeypatch):

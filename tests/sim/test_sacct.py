@@ -5,9 +5,9 @@ import pytest
 
 from slicewise.errors import BadInput
 from slicewise.gpu.cluster import parse_cluster
-from slicewise_sim.slurm.recorded import assumptions, recorded
-from slicewise_sim.slurm.sacct import COMMAND
-from slicewise_sim.workload import read_with_history
+from slicewise_sim.readers.slurm.recorded import assumptions, recorded
+from slicewise_sim.readers.slurm.sacct import COMMAND
+from slicewise_sim.readers.workload import read_with_history
 
 HEADER = COMMAND.split()[-1].split(",")
 CLUSTER = "2xA100-80GB"

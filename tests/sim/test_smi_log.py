@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slicewise.errors import BadInput
-from slicewise_sim.smi_log import read_samples
+from slicewise_sim.readers.smi_log import read_samples
 
 RAW = Path(__file__).parents[3] / "shared/data/memory/raw"
 needs_real_logs = pytest.mark.skipif(not RAW.is_dir(), reason="the real logs in ../shared are absent")

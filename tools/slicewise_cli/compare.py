@@ -16,10 +16,10 @@ from slicewise_cli.scenario_options import DefaultRestartOption
 if TYPE_CHECKING:
     from slicewise.gpu.cluster import Cluster
     from slicewise_placement.settings import PoolSettings
-    from slicewise_sim.compare.report import Comparison
-    from slicewise_sim.compare.runs import Run
-    from slicewise_sim.compare.summary import Summary
-    from slicewise_sim.slurm.history import History
+    from slicewise_sim.readers.slurm.history import History
+    from slicewise_sim.reports.compare.report import Comparison
+    from slicewise_sim.reports.compare.runs import Run
+    from slicewise_sim.reports.compare.summary import Summary
 
 _QUIET_S = 2
 _MAX_WORKERS = 8
@@ -76,10 +76,10 @@ def compare(
     from slicewise_cli.output import tell
     from slicewise_cli.pools import pool_settings
     from slicewise_cli.scenarios import cluster_of, scenario_of
-    from slicewise_sim.compare.report import Comparison, render
-    from slicewise_sim.compare.runs import Run, asked_runs, simulate_all, usual_runs
-    from slicewise_sim.needs import models_of
-    from slicewise_sim.workload import read_with_history
+    from slicewise_sim.readers.workload import read_with_history
+    from slicewise_sim.reports.compare.report import Comparison, render
+    from slicewise_sim.reports.compare.runs import Run, asked_runs, simulate_all, usual_runs
+    from slicewise_sim.reports.needs import models_of
 
     def settings(run: Run) -> "PoolSettings":
         return pool_settings(
@@ -132,8 +132,8 @@ def compare(
 def _recorded(
     history: "History", cluster: "Cluster", *, with_plots: bool
 ) -> tuple[list["Summary"], list[str]]:
-    from slicewise_sim.compare.summary import summarise
-    from slicewise_sim.slurm.recorded import assumptions, recorded
+    from slicewise_sim.readers.slurm.recorded import assumptions, recorded
+    from slicewise_sim.reports.compare.summary import summarise
 
     real = recorded(history, cluster)
     return [summarise("recorded", {}, real, with_plots=with_plots)], assumptions(history, real)
@@ -171,7 +171,7 @@ def _print_text(comparison: "Comparison") -> None:
     import textwrap
 
     from slicewise_cli.output import print_table, printable
-    from slicewise_sim.compare.columns import changes, columns_for
+    from slicewise_sim.reports.compare.columns import changes, columns_for
 
     summaries = comparison.summaries
     columns = columns_for(summaries)

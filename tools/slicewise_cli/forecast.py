@@ -16,7 +16,7 @@ from slicewise_cli.options import (
 )
 
 if TYPE_CHECKING:
-    from slicewise_sim.curve_replay import CurveForecast
+    from slicewise_sim.replay.curve import CurveForecast
 
 
 def forecast(
@@ -38,9 +38,9 @@ def forecast(
     from slicewise.units import parse_duration_s, parse_memory_mib
     from slicewise_cli.output import print_json, printable
     from slicewise_predictor.forecasters import FORECASTERS
-    from slicewise_sim import forecast_plot
-    from slicewise_sim.curve_replay import forecast_curve
-    from slicewise_sim.smi_log import read_samples
+    from slicewise_sim.readers.smi_log import read_samples
+    from slicewise_sim.replay.curve import forecast_curve
+    from slicewise_sim.reports import forecast_plot
 
     check_choice("--sizing", sizing, FORECASTERS)
     check_range("--restart-s", restart_s, 0, 86400)

@@ -19,8 +19,8 @@ from slicewise_cli.options import (
 )
 
 if TYPE_CHECKING:
-    from slicewise_sim.replay import Replay
-    from slicewise_sim.replay_file import ReplayOptions
+    from slicewise_sim.replay.from_file import ReplayOptions
+    from slicewise_sim.replay.to_cores import Replay
 
 
 def record(
@@ -40,7 +40,7 @@ def record(
     from slicewise.units import parse_duration_s
     from slicewise_cli.output import tell
     from slicewise_cli.pools import pool_name
-    from slicewise_sim.recorder import Recorder
+    from slicewise_sim.replay.recorder import Recorder
 
     if past and duration:
         raise BadInput("--past saves what has happened, and --duration what will; give one of them")
@@ -93,7 +93,7 @@ def replay(
     It never commands a node, and uses no bus unless --to names one.
     """
     from slicewise_cli.output import print_json
-    from slicewise_sim.replay_file import ReplayOptions, replay_file
+    from slicewise_sim.replay.from_file import ReplayOptions, replay_file
 
     check_range("--restart-s", restart_s or 0, 0, 86400)
     check_range("--speed", 1 if speed is None else speed, 1e-3, math.inf)
@@ -115,9 +115,9 @@ def _through_bus(address: str, file: Path, options: "ReplayOptions", speed: floa
     import asyncio
 
     from slicewise.bus import open_bus
-    from slicewise_sim.bus_replay import replay_to_bus
-    from slicewise_sim.replay import Replay
-    from slicewise_sim.replay_file import telemetry_in
+    from slicewise_sim.replay.from_file import telemetry_in
+    from slicewise_sim.replay.to_bus import replay_to_bus
+    from slicewise_sim.replay.to_cores import Replay
 
     async def send() -> Replay:
         async with open_bus(address) as bus:

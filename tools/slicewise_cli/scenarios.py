@@ -10,8 +10,8 @@ from slicewise.gpu.cluster import Cluster, parse_cluster
 from slicewise.gpu.mps import in_eighths
 from slicewise_cli.options import check_choice, check_range
 from slicewise_placement.settings import PoolSettings
-from slicewise_sim.simulation import Scenario
-from slicewise_sim.variability import read_slowdowns
+from slicewise_sim.engine.simulation import Scenario
+from slicewise_sim.readers.variability import read_slowdowns
 
 
 def cluster_of(text: str, *, mps: bool) -> Cluster:

@@ -54,8 +54,8 @@ def simulate(
     from slicewise_cli.output import print_json, print_table, tell
     from slicewise_cli.pools import pool_settings
     from slicewise_cli.scenarios import cluster_of, scenario_of
-    from slicewise_sim.simulation import Simulation, collecting_seldom
-    from slicewise_sim.workload import read_workload
+    from slicewise_sim.engine.simulation import Simulation, collecting_seldom
+    from slicewise_sim.readers.workload import read_workload
 
     nodes = cluster_of(cluster, mps=mps)
     settings = pool_settings(

@@ -18,7 +18,7 @@ from slicewise.units import parse_duration_s
 from slicewise_cli.output import shortened, tell
 from slicewise_cli.profiling import benchmark
 from slicewise_cli.profiling.results import Gap, Gpu, Profile, Reading, gpus_of
-from slicewise_sim.variability import LEAST_SLOWDOWN, MOST_SLOWDOWN
+from slicewise_sim.readers.variability import LEAST_SLOWDOWN, MOST_SLOWDOWN
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -8,8 +8,8 @@ from slicewise import BadInput, Client, Node
 from slicewise.events.inbox import Slowdown
 from slicewise_cli.output import print_json, print_table, tell
 from slicewise_cli.profiling.benchmark import STEPS
-from slicewise_sim.export import write_rows
-from slicewise_sim.variability import COLUMNS, read_profile
+from slicewise_sim.readers.variability import COLUMNS, read_profile
+from slicewise_sim.reports.export import write_rows
 
 
 @dataclass(frozen=True, slots=True, order=True)

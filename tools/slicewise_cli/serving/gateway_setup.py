@@ -21,7 +21,7 @@ from slicewise.private_files import write_privately
 from slicewise_cli.output import tell
 from slicewise_cli.service_options import parse_listener
 from slicewise_cli.serving.hosting import Service
-from slicewise_gateway import listeners
+from slicewise_gateway.server import listeners
 from slicewise_gateway.settings import GatewaySettings, Tls
 
 LINK_FILE = "dashboard-link"

@@ -11,7 +11,7 @@ from slicewise.paging import PAGE_BYTES
 from slicewise_sim.paging.compression import page_sizes
 from slicewise_sim.paging.machine import LANES, LINE_BYTES
 from slicewise_sim.paging.program import STEP_ITERATIONS, Launch, Program, Step
-from slicewise_sim.table import Row, Table
+from slicewise_sim.readers.table import Row, Table
 
 MAX_FILE_BYTES = 32 * 2**20
 MAX_TOUCHES = 500_000

@@ -7,7 +7,7 @@ from typing import Any
 from slicewise.events.status import Node
 from slicewise_cli.submitting.sbatch.directives import Directives
 from slicewise_cli.submitting.sbatch.shape import Shape
-from slicewise_sim.slurm.gpu_types import models_named, profile_in
+from slicewise_sim.readers.slurm.gpu_types import models_named, profile_in
 
 
 def pool_of(found: Directives, nodes: Sequence[Node]) -> str | None:

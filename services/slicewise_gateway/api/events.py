@@ -1,0 +1,106 @@
+"""Streams: changes, and jobs' output."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Container
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Query, Response
+
+from slicewise.backends.interface import MAX_FOLLOWED_IDS, Scope
+from slicewise.events.codec import encode
+from slicewise.job_names import IdStarts, one_job
+from slicewise.log_reader import LogReader
+from slicewise_gateway.api.change_events import ChangeEvents
+from slicewise_gateway.api.context import CallerDep, ContextDep
+from slicewise_gateway.api.jobs import NamedDep
+from slicewise_gateway.api.scopes import BackendDep, ScopeDep
+from slicewise_gateway.api.streams import EventStream, PermitDep, TextStream, event
+
+router = APIRouter(tags=["streams"], default_response_class=EventStream)
+Position = Annotated[str, Header(alias="Last-Event-ID", description="To resume: the last event's id.")]
+Follow = Annotated[bool, Query(description="Go on until the job is over.")]
+
+
+async def _reading_logs(caller: CallerDep, context: ContextDep) -> AsyncIterator[None]:
+    with context.throttle.reading_logs(caller.tenant):
+        yield
+
+
+@dataclass(frozen=True, slots=True)
+class _Both:
+    first: Container[str]
+    second: Container[str]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.first and key in self.second
+
+
+@router.get("/events/jobs")
+async def job_events(
+    permit: PermitDep,
+    scope: ScopeDep,
+    id: Annotated[
+        list[str] | None, Query(max_length=MAX_FOLLOWED_IDS, description="Only these jobs. Repeatable.")
+    ] = None,
+    start: Annotated[str, Query(description="Only ids that start so, such as an array's `sweep.`")] = "",
+    finished: Annotated[bool, Query(description="Also send the jobs that are over already.")] = True,
+    position: Position = "",
+) -> Response:
+    """Follow jobs: `reset`, a `job` for each, `synced`; then each change as a `job` or `gone`, and `synced`.
+
+    Brief states may be skipped. A stream that cannot be resumed begins with `reset` again.
+    """
+    mirror = permit.context.mirror
+    changes = ChangeEvents(
+        "job",
+        permit.caller.jobs(mirror, scope.tenant),
+        set(map(scope.key_of, id)) if id else _Both(IdStarts((start,)), scope),
+        lambda row: row.value,
+        f"{mirror.epoch}.{scope.tenant or ''}",
+        lambda row: finished or not row.finished,
+    )
+    return EventStream(changes.parts(position), permit)
+
+
+@router.get("/events/nodes")
+async def node_events(permit: PermitDep, scope: ScopeDep) -> Response:
+    """Follow nodes, as jobs are followed, with `node` events. It always begins with `reset`."""
+    nodes, show = permit.context.mirror.nodes, permit.caller.shown_node
+    changes = ChangeEvents("node", nodes, Scope(scope.pool), lambda node: encode(show(node)))
+    return EventStream(changes.parts(""), permit)
+
+
+@router.get("/events/tenants")
+async def tenant_events(permit: PermitDep, scope: ScopeDep) -> Response:
+    """Follow tenants' terms and use, as nodes are followed, with `tenant` events."""
+    return EventStream(ChangeEvents("tenant", permit.context.mirror.tenants, scope, encode).parts(""), permit)
+
+
+@router.get("/jobs/{id}/logs", response_class=TextStream, dependencies=[Depends(_reading_logs)])
+async def logs(named: NamedDep, backend: BackendDep, permit: PermitDep, follow: Follow = False) -> Response:
+    """Get the output of every attempt, in order, as plain text."""
+    job = one_job(named)
+
+    async def parts() -> AsyncGenerator[bytes, None]:
+        async with aclosing(backend.logs(job, follow)) as chunks:
+            async for chunk in chunks:
+                yield chunk.text.encode()
+
+    return TextStream(parts(), permit)
+
+
+@router.get("/jobs/{id}/logs/events", dependencies=[Depends(_reading_logs)])
+async def log_events(
+    named: NamedDep, backend: BackendDep, permit: PermitDep, follow: Follow = False, position: Position = ""
+) -> Response:
+    """Get the output as `log` events, which name their attempts, and then `end`."""
+    output = LogReader(job := one_job(named), position)
+
+    async def parts() -> AsyncGenerator[bytes, None]:
+        async with aclosing(backend.logs(job, follow, output)) as chunks:
+            async for chunk in chunks:
+                yield event("log", encode(chunk), output.position)
+        yield event("end")
+
+    return EventStream(parts(), permit)

@@ -1,0 +1,145 @@
+"""Submitting, finding and changing jobs."""
+
+import secrets
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Path, Query, Response
+
+from slicewise.errors import BadInput
+from slicewise.events.base import ID_PATTERN
+from slicewise.events.codec import check_request, validate
+from slicewise.events.requests import Cancel, Control, Explain, Hold, Release, Reprioritise, Submit
+from slicewise.events.status import Job, JobState
+from slicewise.job_names import Named, check_meant, one_job
+from slicewise_gateway.api.bodies import Fields, many, one
+from slicewise_gateway.api.context import CallerDep, ContextDep
+from slicewise_gateway.api.scopes import BackendDep, ScopeDep, backend_of, scope_of
+from slicewise_gateway.api.shapes import Found, JobPage, Jobs, NewPriority, taking
+from slicewise_gateway.mirror import listing
+from slicewise_gateway.mirror.job_index import JobRow
+
+router = APIRouter(tags=["jobs"])
+
+
+async def _named(
+    id: Annotated[str, Path(pattern=ID_PATTERN, description="The whole id of a job or an array.")],
+    backend: BackendDep,
+) -> Named:
+    return await backend.lookup.named(id, whole_id=True)
+
+
+NamedDep = Annotated[Named, Depends(_named)]
+
+
+async def _to_change(named: NamedDep, scope: ScopeDep) -> Named:
+    check_meant(named.id, named, scope.home[1])
+    return named
+
+
+ToChangeDep = Annotated[Named, Depends(_to_change)]
+
+
+@router.post("/jobs", status_code=201, response_model=Jobs, openapi_extra=taking(Submit))
+async def submit(fields: Fields, caller: CallerDep, context: ContextDep, scope: ScopeDep) -> Response:
+    """Submit a job or an array, with the same JSON as on the bus.
+
+    It gives the jobs as the pool first saw them, which may be `rejected`. The same id twice is one job.
+    """
+    pool, tenant = scope.home
+    given = {name: value for name, value in fields.items() if name != "id" or value is not None}
+    request = check_request({"pool": pool, "tenant": tenant, "id": secrets.token_hex(8)} | given)
+    if not isinstance(request, Submit):
+        raise BadInput(f"this route only submits; /openapi.json lists the one for {request.type}")
+    backend = backend_of(caller, context, scope_of(caller, request.pool, request.tenant))
+    caller.require_priority(request.priority)
+    return many("jobs", await backend.submit(request), 201)
+
+
+@router.get("/jobs", response_model=JobPage)
+async def list_jobs(
+    caller: CallerDep,
+    context: ContextDep,
+    scope: ScopeDep,
+    state: Annotated[list[JobState] | None, Query(description="Any of these. Repeatable.")] = None,
+    workload: str | None = None,
+    array: str | None = None,
+    order: Literal["oldest", "newest"] = "oldest",
+    limit: Annotated[int, Query(ge=1, le=listing.MAX_PAGE_JOBS)] = 1000,
+    cursor: Annotated[str | None, Query(description="The page before's `next`.")] = None,
+) -> Response:
+    """List jobs in the order of their submission, finished ones too."""
+
+    def is_wanted(row: JobRow) -> bool:
+        return (
+            (not state or row.state in state)
+            and scope.pool in (None, row.pool)
+            and workload in (None, row.workload)
+            and (array is None or array == row.array)
+        )
+
+    shelf = caller.jobs(context.mirror, scope.tenant)
+    values, following = await listing.page(shelf, is_wanted, limit, cursor, order == "newest")
+    return many("jobs", values, next=following)
+
+
+@router.get("/find", response_model=Found)
+async def find(
+    name: Annotated[
+        str, Query(description="The id of a job or an array, or 8 or more characters of a generated id.")
+    ],
+    backend: BackendDep,
+) -> Response:
+    """Find the one job, or an array's jobs in order."""
+    named = await backend.find(name)
+    return many("jobs", named.jobs, id=named.id)
+
+
+@router.get("/jobs/{id}", response_model=Job)
+async def get_job(named: NamedDep) -> Response:
+    """Get one job."""
+    return one(one_job(named))
+
+
+@router.post("/jobs/{id}/cancel", response_model=Jobs)
+async def cancel(named: ToChangeDep, backend: BackendDep) -> Response:
+    """End a job or an array. A running job takes a moment more to end."""
+    return many("jobs", await _ask(backend, Cancel, named))
+
+
+@router.post("/jobs/{id}/hold", response_model=Jobs)
+async def hold(named: ToChangeDep, caller: CallerDep, backend: BackendDep) -> Response:
+    """Keep a job or an array from starting. A running job is stopped only if it checkpoints."""
+    return many("jobs", await _ask(backend, Hold, named, as_tenant=not caller.operator))
+
+
+@router.post("/jobs/{id}/release", response_model=Jobs)
+async def release(named: ToChangeDep, caller: CallerDep, backend: BackendDep) -> Response:
+    """Let a held job or array start."""
+    caller.require_change(named.jobs, held=False)
+    jobs = await _ask(backend, Release, named, as_tenant=not caller.operator)
+    # An operator may have come in between.
+    caller.require_change(jobs, held=False)
+    return many("jobs", jobs)
+
+
+@router.post("/jobs/{id}/reprioritise", response_model=Jobs, openapi_extra=taking(NewPriority))
+async def reprioritise(
+    named: ToChangeDep, fields: Fields, caller: CallerDep, backend: BackendDep
+) -> Response:
+    """Give a job or an array another priority."""
+    caller.require_priority(priority := validate(NewPriority, fields).priority)
+    caller.require_change(named.jobs, priority=priority)
+    jobs = await _ask(backend, Reprioritise, named, priority=priority, as_tenant=not caller.operator)
+    caller.require_change(jobs, priority=priority)
+    return many("jobs", jobs)
+
+
+@router.post("/jobs/{id}/explain", response_model=Job)
+async def explain(named: NamedDep, backend: BackendDep) -> Response:
+    """Get one job; if it waits, with a fresh `standing` in the queue."""
+    job = one_job(named)
+    return one((await _ask(backend, Explain, Named(job.id, [job])))[0])
+
+
+async def _ask(backend: BackendDep, kind: type[Control], named: Named, **fields: object) -> list[Job]:
+    return await backend.ask(validate(kind, {**named.address, **fields}), named.jobs)

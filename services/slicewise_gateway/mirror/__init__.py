@@ -1,0 +1,1 @@
+"""The cluster's published state, in memory."""

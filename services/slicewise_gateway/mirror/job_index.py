@@ -1,0 +1,100 @@
+"""Every job, and each tenant's apart. Jobs are kept as JSON, which is small and ready to send."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import cast
+
+from sortedcontainers import SortedList
+
+from slicewise.events.codec import Decoder
+from slicewise.events.status import FINAL_STATES, Job, JobState
+from slicewise.job_names import IdStarts, WholeId
+from slicewise_gateway.mirror.journal import Journal
+
+_decode = Decoder[Job](Job)
+Order = tuple[float, int, str]
+"""When it was submitted, the length of its id (an array's tenth job follows its ninth), and its key."""
+
+
+@dataclass(frozen=True, slots=True)
+class JobRow:
+    """What lists are filtered by, and the whole job."""
+
+    id: str
+    pool: str
+    tenant: str
+    state: JobState
+    array: str | None
+    workload: str
+    order: Order
+    value: bytes
+
+    @classmethod
+    def of(cls, key: str, value: bytes) -> "JobRow":
+        job = _decode(value)
+        pool, tenant, state = map(sys.intern, (job.pool, job.tenant, job.state))
+        order = job.submitted_s, len(job.id), key
+        return cls(job.id, pool, tenant, cast(JobState, state), job.array, job.workload, order, value)
+
+    @property
+    def key(self) -> str:
+        return self.order[2]
+
+    @property
+    def finished(self) -> bool:
+        return self.state in FINAL_STATES
+
+    def job(self) -> Job:
+        return _decode(self.value)
+
+
+class Shelf(Journal[JobRow]):
+    """Jobs, also in the order of their submission and of their ids."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.order: SortedList[Order] = SortedList()
+        self._ids: SortedList[tuple[str, str]] = SortedList()
+
+    def put(self, key: str, row: JobRow) -> None:
+        before = self.rows.get(key)
+        if not before or before.order != row.order:
+            self._unlist(key)
+            self.order.add(row.order)
+            self._ids.add((row.id, key))
+        super().put(key, row)
+
+    def remove(self, key: str) -> None:
+        self._unlist(key)
+        super().remove(key)
+
+    def keys_near(self, wanted: Container[str]) -> list[str]:
+        if not isinstance(wanted, IdStarts | WholeId):
+            return super().keys_near(wanted)
+        # Ids are ASCII, and none has a character after `~`.
+        ranges = (self._ids.irange((start, ""), (f"{start}~", "")) for start in set(wanted.starts))
+        return list({key: None for found in ranges for _, key in found})
+
+    def _unlist(self, key: str) -> None:
+        if row := self.rows.get(key):
+            self.order.remove(row.order)
+            self._ids.remove((row.id, key))
+
+
+class JobIndex(Shelf):
+    """A tenant reads only its own shelf, so not even its serials tell of other tenants' jobs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.by_tenant: defaultdict[str, Shelf] = defaultdict(Shelf)
+
+    def put(self, key: str, row: JobRow) -> None:
+        self.by_tenant[row.tenant].put(key, row)
+        super().put(key, row)
+
+    def remove(self, key: str) -> None:
+        if row := self.rows.get(key):
+            self.by_tenant[row.tenant].remove(key)
+        super().remove(key)

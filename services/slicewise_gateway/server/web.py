@@ -1,0 +1,134 @@
+"""Serves the app on sockets that are already bound."""
+
+import asyncio
+import errno
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from slicewise.bus.runner import first_of
+from slicewise.identity.peers import peer_uid
+from slicewise_gateway.api.context import AUTHENTICATED, PEER_UID
+from slicewise_gateway.server.connections import Connection, Connections, limit
+from slicewise_gateway.settings import Tls
+
+MAX_SILENCE_S = 30
+"""A connection is closed if it takes longer to send a request's headers."""
+_ACCEPT_PAUSE_S = 0.01
+
+
+class _Protocol(H11Protocol):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.ended = asyncio.Event()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._patience = self.loop.call_later(MAX_SILENCE_S, self._close_if_silent)
+
+    def on_response_complete(self) -> None:
+        self._patience.cancel()
+        self._patience = self.loop.call_later(MAX_SILENCE_S, self._close_if_silent)
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.ended.set()
+        if self.transport:
+            self._patience.cancel()
+            super().connection_lost(exc)
+
+    def is_idle(self) -> bool:
+        return self.cycle is None or self.cycle.response_complete
+
+    def _close_if_silent(self) -> None:
+        if self.is_idle() and not self.transport.is_closing():
+            self.transport.close()
+
+
+class _Server(uvicorn.Server):
+    """It accepts for itself, since uvicorn does not see a connection until its TLS handshake is over."""
+
+    def __init__(self, config: uvicorn.Config, connections: Connections) -> None:
+        super().__init__(config)
+        self._connections = connections
+        self._attending: set[asyncio.Task[None]] = set()
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They belong to the process, which may host other services."""
+        yield
+
+    async def accept(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        while True:
+            # Few at a time, so that a newcomer's request is read before those after it push it out.
+            for _ in range(1 + limit() // 64):
+                try:
+                    accepted, address = await asyncio.get_running_loop().sock_accept(listener)
+                except OSError as error:
+                    if error.errno in (errno.EMFILE, errno.ENFILE):
+                        self._connections.make_room()
+                    await asyncio.sleep(_ACCEPT_PAUSE_S)
+                else:
+                    self._attending.add(task := asyncio.create_task(self._attend(accepted, address)))
+                    task.add_done_callback(self._attending.discard)
+            await asyncio.sleep(0)
+
+    async def stop(self) -> None:
+        """Streams never end by themselves, so nothing is waited for. Their clients resume them."""
+        for task in self._attending:
+            task.cancel()
+        with suppress(ValueError):
+            await asyncio.wait(self._attending | self.server_state.tasks, timeout=0.5)
+
+    async def _attend(self, accepted: socket.socket, address: Any) -> None:
+        """For as long as the connection lasts. Cancelling it closes the connection."""
+        uid = peer_uid(accepted) if accepted.family == socket.AF_UNIX else None
+        protocol = _Protocol(self.config, self.server_state, {PEER_UID: uid})
+        task = asyncio.current_task()
+        assert task
+        connection = Connection(address[0] if uid is None else f"user {uid}", task.cancel, protocol.is_idle)
+        protocol.app_state[AUTHENTICATED] = partial(self._connections.authenticated, connection)
+        self._connections.add(connection)
+        try:
+            with suppress(OSError):
+                if uid is None:
+                    # Or a body would wait some 40 ms for its headers to be acknowledged.
+                    accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                loop = asyncio.get_running_loop()
+                await loop.connect_accepted_socket(lambda: protocol, accepted, ssl=self.config.ssl)
+                await protocol.ended.wait()
+        finally:
+            self._connections.discard(connection)
+            if protocol.transport and not protocol.ended.is_set():
+                protocol.transport.abort()
+
+
+async def serve(app: FastAPI, listener: socket.socket, tls: Tls | None, connections: Connections) -> None:
+    """Until it is cancelled. The socket stays open."""
+    tls = None if listener.family == socket.AF_UNIX else tls
+    config = uvicorn.Config(
+        app,
+        http=_Protocol,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=MAX_SILENCE_S,
+        ssl_certfile=tls.certificate if tls else None,
+        ssl_keyfile=tls.key if tls else None,
+    )
+    config.load()
+    server = _Server(config, connections)
+    try:
+        await first_of(server.serve(sockets=[]), server.accept(listener))
+    finally:
+        await server.stop()

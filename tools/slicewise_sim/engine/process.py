@@ -1,0 +1,165 @@
+"""A modelled attempt: it follows its memory curve, at the pace that its place allows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from slicewise import paging
+from slicewise.events.base import DEFAULT, Outcome
+from slicewise.events.inbox import Activity
+from slicewise_agent import instructions as local
+from slicewise_agent.exits import over_limit
+from slicewise_sim.engine.modelled import Stint
+from slicewise_sim.engine.world import World
+
+_FIRST_REPORT_S = 60
+_CHANGE_REPORTED_AFTER_S = 120
+_REPORT_EVERY_S = 300
+_STEADY_REPORT_EVERY_S = 1800
+_NOISE = 0.02
+_USUAL_CLOCK = 0.9
+
+
+@dataclass(slots=True)
+class Member:
+    assignment: local.Assignment
+    gpu_share: float
+    tell_agent: Callable[[local.Observation], None]
+
+
+class Process:
+    """All members of a gang are one process, so they begin and end together."""
+
+    def __init__(self, world: World, members: list[Member], on_end: Callable[[str], object]) -> None:
+        self._world = world
+        self._members = members
+        self._on_end = on_end
+        self._progress = progress = world.progress[members[0].assignment.attempt.job]
+        self._job = progress.job
+        self._begin_s = self._since_s = max(world.clock.now_s, progress.ready_s)
+        self._done_s = progress.saved_s
+        self._peak_mib = self._used_mib = 0.0
+        self._slowdown = self._present_slowdown()
+        self._index = self._job.curve.index_at(progress.saved_s / (self._job.duration_s or 1))
+        # What was scheduled under an earlier number is void.
+        self._plan = self._reports = 0
+        world.clock.at(self._begin_s, self._begin)
+
+    def change_pace(self) -> None:
+        if (slowdown := self._present_slowdown()) != self._slowdown:
+            self._catch_up()
+            self._slowdown = slowdown
+            if self._plan:
+                self._head_for_next_point()
+                self._report_in(_CHANGE_REPORTED_AFTER_S, _REPORT_EVERY_S)
+
+    def end(self, outcome: Outcome, reason: str, cause: str = "") -> None:
+        world, members, now_s = self._world, self._members, self._world.clock.now_s
+        first = members[0].assignment
+        self._on_end(first.attempt.key)
+        self._plan = self._reports = -1
+        self._catch_up()
+        if outcome != "oom" and self._job.request.get("checkpoints"):
+            self._progress.saved_s = self._done_s
+        self._progress.ready_s = max(now_s, self._begin_s) + world.restart_s
+        shown = "failed" if outcome == "timed-out" else cause or outcome
+        share, peers = sum(m.gpu_share for m in members), tuple(m.assignment.place for m in members[1:])
+        world.stints.append(
+            Stint(self._job, first.attempt.number, first.place, share, self._begin_s, now_s, shown, peers)
+        )
+        exited = local.Exited(
+            first.attempt.key, outcome, reason, now_s, int(outcome != "succeeded"), self._peak_mib
+        )
+        for member in members:
+            member.tell_agent(exited)
+
+    def _begin(self) -> None:
+        first = self._members[0].assignment
+        for member in self._members:
+            member.tell_agent(local.Launched(first.attempt.key, self._begin_s))
+        if first.overflow or (self._world.reports_speed and first.place.compute_share == 1):
+            self._report_in(_FIRST_REPORT_S, _REPORT_EVERY_S)
+        self._reach(self._plan, first_point=True)
+
+    def _reach(self, plan: int, first_point: bool = False) -> None:
+        """It gets to a point of its curve, or past the last one."""
+        if plan != self._plan:
+            return
+        job, assignment, used = self._job, self._members[0].assignment, self._job.curve.used
+        if self._index == len(used):
+            self.end("succeeded", "it exited with status 0")
+            return
+        self._used_mib = used[self._index] * job.peak_mib
+        if self._used_mib > assignment.limit_mib:
+            # As on a real GPU, the allocation that fails is never seen.
+            self.end("oom", over_limit(self._used_mib, assignment.place, assignment.overflow))
+            return
+        self._peak_mib = max(self._peak_mib, self._used_mib)
+        watched = bool(assignment.watch) and len(used) > 1
+        if watched or (first_point and (job.peak_mib or job.compute)):
+            utilisation = min(1, job.compute / assignment.place.compute_share) if job.compute else None
+            self._members[0].tell_agent(local.Measured(assignment.attempt.key, self._used_mib, utilisation))
+        self._index += 1
+        if assignment.overflow:
+            self._page()
+        elif not watched:
+            # Nobody forecasts, so only the point that overflows can change anything.
+            while self._index < len(used) and used[self._index] * job.peak_mib <= self._peak_mib:
+                self._index += 1
+        self._head_for_next_point()
+
+    def _page(self) -> None:
+        before = self._slowdown
+        self._catch_up()
+        self._slowdown = self._present_slowdown()
+        if self._slowdown > 1.15 * before and self._world.clock.now_s > self._begin_s + _FIRST_REPORT_S:
+            self._world.clock.at(self._world.clock.now_s + _CHANGE_REPORTED_AFTER_S, self._send_activity)
+
+    def _head_for_next_point(self) -> None:
+        at = self._job.curve.at
+        left_s = (at[self._index] if self._index < len(at) else 1) * self._job.duration_s - self._done_s
+        self._plan += 1
+        self._world.clock.at(self._since_s + max(0, left_s) * self._slowdown, self._reach, self._plan)
+
+    def _catch_up(self) -> None:
+        now_s = max(self._world.clock.now_s, self._since_s)
+        self._done_s += (now_s - self._since_s) / self._slowdown
+        self._since_s = now_s
+
+    def _present_slowdown(self) -> float:
+        world, job, first = self._world, self._job, self._members[0].assignment.place
+        slowdown = max(1, job.compute / first.compute_share)
+        if world.slowdowns or world.drifted:
+            places = (member.assignment.place for member in self._members)
+            slowdown *= max(world.slowdown(p.node, gpu, job) for p in places for gpu in p.indices)
+        if self._used_mib > first.memory_mib:
+            slowdown *= paging.slowdown(job.access or "sharing", first.memory_mib / self._used_mib)
+        return slowdown * job.locality_penalty if len(self._members) > 1 else slowdown
+
+    def _report_in(self, delay_s: float, then_s: float) -> None:
+        self._reports += 1
+        self._world.clock.at(self._world.clock.now_s + delay_s, self._report, self._reports, then_s)
+
+    def _report(self, reports: int, then_s: float) -> None:
+        """An agent repeats itself every five minutes. Most of those repeats can change nothing."""
+        if reports == self._reports:
+            self._send_activity()
+            self._report_in(then_s, min(2 * then_s, _STEADY_REPORT_EVERY_S))
+
+    def _send_activity(self) -> None:
+        """A job's steps are in its workload's own unit, so they do not give its length away."""
+        world, job = self._world, self._job
+        for member in self._members if self._plan >= 0 else ():
+            assignment, place = member.assignment, member.assignment.place
+            clocks = (_USUAL_CLOCK / world.slowdown(place.node, gpu, job) for gpu in place.indices)
+            activity = Activity(
+                pool=DEFAULT,
+                node=place.node,
+                attempt=assignment.attempt,
+                steps_per_s=self._noisy(1 / self._slowdown),
+                clocks=tuple(min(1, self._noisy(clock)) for clock in clocks if world.shows_clocks),
+                used_mib=self._used_mib,
+            )
+            world.publish(activity)
+
+    def _noisy(self, value: float) -> float:
+        return value * self._world.noise.lognormvariate(0, _NOISE)

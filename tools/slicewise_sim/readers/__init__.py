@@ -1,0 +1,1 @@
+"""Reads workloads, logs and other files as people save them."""

@@ -1,0 +1,1 @@
+"""Records a pool, and feeds recordings and logs to the cores or to a bus."""

@@ -1,0 +1,1 @@
+"""What a run gives: its schedule, its figures, and comparisons of runs."""
