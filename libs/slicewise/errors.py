@@ -17,6 +17,10 @@ class Unavailable(SlicewiseError):
     """The bus, the scheduler or a GPU did not answer."""
 
 
+class IncompleteOutput(SlicewiseError):
+    """Some of a job's output could not be had. The message says where its log is."""
+
+
 def cause_and_fix(error: OSError, otherwise: str) -> str:
     """For a file that cannot be written. `otherwise` is the fix where the place is wrong, and not full."""
     is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -1,23 +1,29 @@
 """Puts a job's output together from records that may repeat or leave gaps."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import aclosing, suppress
 
-from slicewise.bus.protocol import Record
-from slicewise.errors import BadInput
+from slicewise.bus.protocol import Reader, Record
+from slicewise.errors import BadInput, IncompleteOutput
+from slicewise.events.base import AttemptRef
 from slicewise.events.codec import Decoder
 from slicewise.events.status import Job
 from slicewise.events.telemetry import LogChunk
 
+PATIENCE_S: float = 60
+"""For the next of the chunks that an agent still owes."""
 _decode = Decoder[LogChunk](LogChunk)
 _PLACE = re.compile(r"(?:^|,)([A-Za-z0-9._-]{1,128}):([0-9]{1,9}):([0-9]{1,18})")
 
 
 class LogReader:
     def __init__(self, job: Job, position: str = "") -> None:
-        # Anything older is from an expired job that had the same id.
+        # Anything older, of another attempt, is from an expired job that had the same id.
         self._since_s = job.submitted_s - 60
+        self._keys = {attempt.key for attempt in job.history}
+        self._latest_s = 0.0
         self._shown_bytes = {
             (key, int(member)): int(shown) for key, member, shown in _PLACE.findall(position)
         }
@@ -30,20 +36,75 @@ class LogReader:
     def chunks(self, records: Iterable[Record]) -> Iterator[LogChunk]:
         for record in records:
             with suppress(BadInput):
-                if record.time_s >= self._since_s and (chunk := self._new_part(_decode(record.value))):
-                    yield chunk
+                chunk = _decode(record.value)
+                if record.time_s >= self._since_s or chunk.attempt.key in self._keys:
+                    self._latest_s = record.time_s
+                    yield from self._new_part(chunk)
 
-    def _new_part(self, chunk: LogChunk) -> LogChunk | None:
+    async def rest(self, reader: Reader, job: Job) -> AsyncIterator[LogChunk]:
+        """All that is there, and the rest of each attempt that has ended, which may still be on its way."""
+        async for records in reader.backlog():
+            for chunk in self.chunks(records):
+                yield chunk
+        heard_s = max([self._latest_s, *(attempt.ended_s or 0 for attempt in job.history)])
+        heard_s = min(heard_s, time.time())
+        while self._owed(job) and time.time() < heard_s + PATIENCE_S:
+            for chunk in self.chunks(await reader.read(0.1)):
+                yield chunk
+                heard_s = time.time()
+        for end in self._owed(job):
+            for chunk in self._new_part(end):
+                yield chunk
+
+    def _owed(self, job: Job) -> list[LogChunk]:
+        """An empty chunk at the end of each log that has not been read to there."""
+        return [
+            LogChunk.of(job.pool, AttemptRef(attempt.key, job.key, attempt.number, member), size, b"")
+            for attempt in job.history
+            for member, size in enumerate(attempt.output_bytes)
+            if self._shown_bytes.get((attempt.key, member), 0) < size
+        ]
+
+    def _new_part(self, chunk: LogChunk) -> Iterator[LogChunk]:
         # Each member of a gang has its own log, and so its own offsets.
         log = chunk.attempt.key, chunk.attempt.member
-        data, shown = chunk.text.encode(), self._shown_bytes.get(log, 0)
+        data, shown = chunk.data, self._shown_bytes.get(log, 0)
         if chunk.offset + len(data) <= shown:
-            return None
+            return
         self._shown_bytes[log] = chunk.offset + len(data)
-        text = data[max(0, shown - chunk.offset) :].decode(errors="replace")
-        if chunk.offset > shown:
-            gap = (
-                f"{chunk.offset - shown:,} bytes are left out; `slicewise explain` names the log on the node"
-            )
-            text = f"\n[{gap}]\n{text}"
-        return chunk.model_copy(update={"text": text, "offset": shown})
+        if chunk.offset < shown:
+            yield LogChunk.of(chunk.pool, chunk.attempt, shown, data[shown - chunk.offset :])
+        else:
+            yield chunk.model_copy(update={"missing_bytes": chunk.offset - shown})
+
+
+async def whole(
+    chunks: AsyncGenerator[LogChunk, None],
+    latest: Callable[[], Awaitable[Job]],
+    is_wanted: Callable[[AttemptRef], bool] = lambda _: True,
+) -> AsyncGenerator[LogChunk, None]:
+    """All that there is, and then an error if that was not all. `latest` gives the job as it is by then."""
+    missing_bytes, logs = 0, set()
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            if is_wanted(chunk.attempt):
+                if chunk.missing_bytes:
+                    missing_bytes += chunk.missing_bytes
+                    logs.add((chunk.attempt.key, chunk.attempt.member))
+                yield chunk
+    if missing_bytes:
+        job = await latest()
+        raise IncompleteOutput(
+            f"{missing_bytes:,} bytes of the output of job {job.id} are missing, since the bus does not have "
+            f"them or the node had no room for them; all that the node kept is in {_files(job, logs)}"
+        )
+
+
+def _files(job: Job, logs: set[tuple[str, int]]) -> str:
+    named = [
+        f"{(not member and attempt.log_file) or 'the folder logs'} on {place.node}"
+        for attempt in job.history
+        for member, place in enumerate(attempt.places)
+        if (attempt.key, member) in logs
+    ]
+    return ", ".join(named) or "its folder logs"

@@ -23,13 +23,6 @@ _LIMITS = {
         ("A job's decisions: the first, and the latest", "slicewise_placement.pool.MAX_DECISIONS"),
         ("Characters of a message's copy in `rejected`", "slicewise.events.redact.MAX_COPY_CHARACTERS"),
     ),
-    "Output": (
-        ("An attempt's output on the bus, besides its end", "slicewise_agent.log_tail.MAX_SHIPPED_BYTES"),
-        ("Its log on the node (`--max-log`)", "slicewise_agent.settings.MAX_LOG_BYTES"),
-        ("Age of ended jobs' logs and work folders (`--keep-for`)", "slicewise_agent.settings.MAX_KEPT_S"),
-        ("Their size on a node (`--keep-at-most`)", "slicewise_agent.settings.MAX_KEPT_BYTES"),
-        ("Their number", "slicewise_agent.housekeeping.MAX_KEPT_FILES"),
-    ),
     "Each gateway": (
         ("A tenant's requests a second", "slicewise_gateway.auth.throttle.MAX_REQUESTS_PER_S"),
         ("Its requests in a burst", "slicewise_gateway.auth.throttle.MAX_BURST_REQUESTS"),

@@ -2,19 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from slicewise.bus import is_kafka, topics
 from slicewise.bus.kafka_security import Security
 from slicewise.bus.protocol import Bus, Reader, fold, latest
-from slicewise.errors import BadInput
-from slicewise.events.accounts import Account
 from slicewise.events.base import DEFAULT
-from slicewise.events.codec import Decoder
+from slicewise.identity.stored_accounts import UnreadableAccount, read_account
 from slicewise_agent.users import Tenant
 
 _FOLLOW_EVERY_S = 10
-_decode = Decoder[Account](Account)
 
 
 class Accounts:
@@ -38,11 +35,10 @@ class Accounts:
     def with_users(self) -> list[Tenant]:
         """Those that are not removed. It is the same list until an account changes."""
         if self._with_users is None:
-            self._with_users = []
-            for name, value in self._values.items():
-                with suppress(BadInput):
-                    if (account := _decode(value)).user and not account.removed:
-                        self._with_users.append(self._tenant(name))
+            accounts = (read_account(name, value) for name, value in self._values.items())
+            self._with_users = [
+                self._tenant(each.name) for each in accounts if each.user and not each.removed
+            ]
         return self._with_users
 
     async def follow(self) -> None:
@@ -66,11 +62,9 @@ class Accounts:
         if name not in self._values:
             # Only an operator or a writer of the bus can name it. A bus with logins lets tenants write too.
             return Tenant(name, is_owner=name == DEFAULT or not self._has_logins)
-        try:
-            account = _decode(self._values[name])
-        except BadInput as error:
+        if isinstance(account := read_account(name, self._values[name]), UnreadableAccount):
             # It may name a user, so it must not pass for none.
-            raise BadInput(f"the account of the tenant {name} cannot be read: {error}") from None
+            account.check_open()
         return Tenant(name, account.operator and not account.removed, account.user, account.shares_user)
 
 

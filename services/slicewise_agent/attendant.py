@@ -5,14 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from slicewise import preload
-from slicewise.bus.protocol import Bus, publish
-from slicewise.events.telemetry import LogChunk
 from slicewise_agent.exits import classify
 from slicewise_agent.hardware import Hardware
 from slicewise_agent.instructions import Launched, Observation
 from slicewise_agent.job_reports import read_report
 from slicewise_agent.journal import Entry
 from slicewise_agent.launcher import Supervisor
+from slicewise_agent.log_shipper import LogShipper
 from slicewise_agent.log_tail import LogTail
 from slicewise_agent.orphans import end_orphans
 from slicewise_agent.settings import AgentSettings
@@ -21,7 +20,7 @@ from slicewise_agent.settings import AgentSettings
 @dataclass(frozen=True)
 class Surroundings:
     settings: AgentSettings
-    bus: Bus
+    shipper: LogShipper
     hardware: Hardware
     tell_core: Callable[[Observation], None]
     on_started: Callable[[], None]
@@ -36,16 +35,20 @@ class Attendant:
         self._peak_mib: float = self._saved.get("peak_mib", 0)
         self._energy_j: float | None = self._saved.get("energy_j")
         self._log = LogTail(
-            around.settings.pool, entry.assignment.attempt, entry.log_file, self._saved.get("offset", 0)
+            around.settings.pool,
+            entry.assignment.attempt,
+            str(entry.log_file),
+            str(entry.cut_file),
+            self._saved.get("offset", 0),
         )
         self._launched = False
 
     async def follow(self, child: Supervisor | None) -> None:
         """`child` is None for an adopted attempt, which can only be polled."""
-        period_s = self._around.settings.sample_s
+        period_s = wait_s = self._around.settings.sample_s
         while True:
             if child:
-                await child.news(period_s)
+                await child.news(wait_s)
             # A child that has not taken its lock yet would look like one that never will.
             result = None if child and not child.gone else self._entry.result()
             await self._notice_start()
@@ -53,25 +56,27 @@ class Attendant:
                 break
             if self._launched:
                 await self._measure()
-                await self._ship(self._log.new_chunks())
+                wait_s = 0 if await self._ship(period_s) else period_s
             if not child or child.gone:
-                await asyncio.sleep(period_s)
+                await asyncio.sleep(wait_s)
         while "vanished" in result and not await asyncio.to_thread(end_orphans, self._entry):
             await asyncio.sleep(period_s)
         self._note_energy(await self._around.hardware.detach(self._entry.assignment))
-        # Output goes first, so that a client who sees the job end has all of it.
-        await self._ship(self._log.last_chunks(result.get("output_bytes", 0), result.get("last_words", "")))
+        # Output goes first, unless there is so much that the slice would stand idle for it.
+        self._log.end(result)
+        await self._ship(0)
+        self._around.shipper.take_over(self._log)
         place = self._entry.assignment.place
         if place.emulated:
             resident_mib = result.get("peak_resident_kib", 0) / 1024 / len(place.gpus)
             self._peak_mib = max(self._peak_mib, resident_mib * self._around.settings.memory_scale)
         elif record := self._allocations():
             self._peak_mib = max(self._peak_mib, record.context_mib + record.peak_mib)
-        last_output = self._log.last_output() + result.get("last_words", "")
+        last_output = self._log.last_output()
         exited = classify(
             self._entry.assignment, result, last_output, self._peak_mib, self._entry.setup.memory_limit_mib
         )
-        self._around.tell_core(replace(exited, energy_j=self._energy_j))
+        self._around.tell_core(replace(exited, energy_j=self._energy_j, output_bytes=self._log.output_bytes))
 
     async def _notice_start(self) -> None:
         if not self._launched and (started := self._entry.started()):
@@ -112,9 +117,11 @@ class Attendant:
         if energy_j is not None:
             self._energy_j = energy_j
 
-    async def _ship(self, chunks: list[LogChunk]) -> None:
-        await publish(self._around.bus, chunks)
+    async def _ship(self, for_s: float) -> bool:
+        """Says whether more output is ready to go."""
+        is_behind = await self._around.shipper.send(self._log, for_s)
         cursor = {"offset": self._log.offset, "peak_mib": self._peak_mib, "energy_j": self._energy_j}
         if cursor != self._saved:
             self._saved = cursor
             self._entry.save_cursor(cursor)
+        return is_behind

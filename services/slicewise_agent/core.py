@@ -273,6 +273,7 @@ class AgentCore:
             progress_per_s=live.usage.progress_per_s,
             log_file=live.log_file,
             energy_j=event.energy_j,
+            output_bytes=event.output_bytes,
         )
         self._unacknowledged[event.key] = ended, now_s
         if not live.assignment.watch:

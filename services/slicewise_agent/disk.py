@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,10 +18,11 @@ class Disk:
     def __init__(self, folder: Path) -> None:
         self.total_bytes, _, self.free_bytes = shutil.disk_usage(folder)
         self.min_free_bytes = min(MIN_FREE_BYTES, self.total_bytes // 10)
-
-    def share(self, most_bytes: int, parts: int) -> int:
-        """A file system without a size, such as ramfs, reports 0."""
-        return min(most_bytes, self.total_bytes // parts or most_bytes)
+        self.spare_bytes = 2 * self.min_free_bytes
+        """What output must leave free."""
+        self.is_nearly_full = self.free_bytes < self.spare_bytes
+        # A file system without a size, such as ramfs, reports 0.
+        self.max_log_bytes = self.total_bytes // 8 or sys.maxsize
 
 
 def shortage(folder: Path) -> str:

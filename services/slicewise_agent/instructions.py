@@ -95,6 +95,7 @@ class Exited:
     tried_mib: float = 0
     """After running out: what it tried to reach, where its message says."""
     energy_j: float | None = None
+    output_bytes: int = 0
 
 
 @dataclass(slots=True)

@@ -102,6 +102,7 @@ class Entry:
         self.folder = journal_folder.joinpath("attempts", attempt.key)
         log_name = f"{job_stem(attempt.job)}.{attempt.number}.{attempt.key}{_part(attempt)}.log"
         self.log_file = root.joinpath("logs", log_name)
+        self.cut_file = self.folder / "cut.json"
         is_apart = setup.user or setup.runtime
         self.report_folder = root.joinpath("reports", attempt.key) if is_apart else self.folder
         """The job can put anything there."""

@@ -24,7 +24,7 @@ class Prepared:
     limits: Limits | None
     cgroups: groups.Plan
     traits: Traits | None
-    max_log_bytes: int
+    max_log_bytes: int | None
 
 
 def order_for(entry: Entry, prepared: Prepared) -> dict[str, Any]:
@@ -35,8 +35,9 @@ def order_for(entry: Entry, prepared: Prepared) -> dict[str, Any]:
         "folder": str(entry.folder),
         "log": {
             "path": str(entry.log_file),
-            "max_bytes": disk.share(prepared.max_log_bytes, 8),
-            "spare_bytes": 2 * disk.min_free_bytes,
+            "cut_file": str(entry.cut_file),
+            "max_bytes": prepared.max_log_bytes or disk.max_log_bytes,
+            "spare_bytes": disk.spare_bytes,
         },
         "command": start.command,
         "workdir": workdir,

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field
 
-from slicewise.bus.topics import GIB
 from slicewise.events.base import DEFAULT
 from slicewise.events.inbox import HostReport
 from slicewise_agent.cgroups import Cgroups
@@ -11,8 +10,6 @@ from slicewise_agent.containers import Runtime
 from slicewise_agent.users import UserPolicy
 
 LOOPBACK = "127.0.0.1"
-MAX_LOG_BYTES = GIB // 4
-"""Of one attempt, unless the operator says otherwise. Never more than an eighth of the disk."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,8 @@ class AgentSettings:
     runtime: Runtime | None = None
     cgroups: Cgroups | None = None
     """None turns limits off."""
-    max_log_bytes: int = MAX_LOG_BYTES
+    max_log_bytes: int | None = None
+    """Of one attempt. None is an eighth of the disk."""
     keep_s: float = math.inf
     keep_bytes: float = math.inf
     """Both of finished jobs' logs and default work folders."""

@@ -31,6 +31,7 @@ from slicewise_agent.hardware import Hardware
 from slicewise_agent.housekeeping import Housekeeper
 from slicewise_agent.journal import Entry, Journal
 from slicewise_agent.launcher import Launcher
+from slicewise_agent.log_shipper import LogShipper
 from slicewise_agent.orders import order_for
 from slicewise_agent.settings import AgentSettings
 from slicewise_agent.starter import Starter
@@ -129,14 +130,19 @@ class _Incarnation:
         self._entries = {entry.assignment.attempt.key: entry for entry in entries}
         self._early_halts: dict[str, local.Halt] = {}
         """Of attempts that are not in the journal yet."""
+        self._shipper = LogShipper(bus, agent.journal.folder)
         self._around = Surroundings(
-            agent.settings, bus, agent.hardware, self._tell_core, agent.launcher.refill
+            agent.settings, self._shipper, agent.hardware, self._tell_core, agent.launcher.refill
         )
         self._outbox: list[Event] = [self._core.inventory()]
         self._has_mail = asyncio.Event()
 
     def begin(self, commands: Reader) -> None:
-        chores = [self._accounts.follow(), self._agent.housekeeper.run(self._bus, self._paths_in_use)]
+        chores = [
+            self._accounts.follow(),
+            self._shipper.run(),
+            self._agent.housekeeper.run(self._bus, self._paths_in_use),
+        ]
         watches = map(self._watch_gpu, self._agent.hardware.uuids)
         for job in (self._send(), self._obey(commands), self._beat(), *chores, *watches):
             self._tasks.create_task(job)
@@ -173,7 +179,7 @@ class _Incarnation:
 
     def _paths_in_use(self) -> set[str]:
         entries = self._entries.values()
-        return {
+        return self._shipper.paths_in_use | {
             str(path) for each in entries for path in (each.log_file, each.scratch_folder, each.report_folder)
         }
 

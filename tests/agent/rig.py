@@ -134,7 +134,8 @@ class Node:
     async def shipped(self, attempt):
         async with self.bus.reader("logs", key=attempt.job) as reader:
             records = [record async for records in reader.backlog() for record in records]
-        return "".join(_decode_chunk(record.value).text for record in records)
+        texts = {chunk.offset: chunk.text for chunk in (_decode_chunk(record.value) for record in records)}
+        return "".join(texts.values())
 
     async def forget(self, attempt):
         await self.command(Acknowledge, attempt=attempt)

@@ -27,10 +27,10 @@ MIB = 2**20
 @given(st.lists(st.binary(max_size=200), max_size=20))
 def test_a_log_is_the_head_and_the_tail_and_counts_what_lies_between(tmp_path_factory, pieces):
     path, whole = tmp_path_factory.getbasetemp() / "capped.log", b"".join(pieces)
-    output = Output(str(path), None, max_bytes=800, spare_bytes=0)
+    output = Output(str(path), f"{path}.cut", None, max_bytes=800, spare_bytes=0)
     for piece in pieces:
         output.add(piece)
-    assert output.close() == {"output_bytes": len(whole)}
+    assert output.close()["output_bytes"] == len(whole)
     head, cut, rest = path.read_bytes().partition(b"\n[slicewise: ")
     left_out, _, tail = rest.partition(b" bytes are left out here]\n")
     assert path.stat().st_size <= 800
@@ -52,7 +52,9 @@ async def test_endless_output_is_capped_while_the_agent_is_down(folder):
         assert (log[:6], log[-7:], 7 * MIB < len(log) <= 8 * MIB) == (b"ready\n", b"y\nlast\n", True)
         await node.up()
         assert (await node.ended(started.attempt)).outcome == "succeeded"
-        assert (await node.shipped(started.attempt)).endswith("y\nlast\n")
+        await until(lambda: not list(node.agent.journal.folder.glob("unsent/*")))
+        shipped = await node.shipped(started.attempt)
+        assert (shipped.endswith("y\nlast\n"), "left out" in shipped) == (True, False)
 
 
 async def test_a_job_that_wrote_nothing_leaves_only_its_log(folder):

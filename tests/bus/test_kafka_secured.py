@@ -233,7 +233,7 @@ def test_each_service_runs_under_its_own_principal(kafka, log_in, tmp_path, monk
         )
         eventually(cluster.client.nodes)
         cluster.wait_for_log("predictor", "ready")
-        grows = cluster.client.submit(GROWS, time_limit="9s")
+        grows = cluster.client.submit(GROWS, time_limit="9s", restart="early")
 
         log_in(ADA)
         asyncio.run(send(kafka.address(), "requests.ada", {"type": "drain", "node": "n1"}))
@@ -244,7 +244,9 @@ def test_each_service_runs_under_its_own_principal(kafka, log_in, tmp_path, monk
         [job] = eventually(
             lambda: [job for job in cluster.client.jobs() if job.id == "of-ada" and job.finished]
         )
-        assert (job.tenant, job.state) == ("ada", "succeeded")
+        # It has no user, and only an operator's jobs run as the agent's.
+        assert (job.tenant, job.state, job.history[0].started_s) == ("ada", "failed", None)
+        job = cluster.run(["env"], env={})
         assert "SLICEWISE_ATTEMPT" in cluster.output(job) and "SLICEWISE_KAFKA" not in cluster.output(job)
         causes = eventually(
             lambda: (found := cluster.client.rejected())[1:] and sorted(r.cause for r in found)

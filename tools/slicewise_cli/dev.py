@@ -25,6 +25,7 @@ from slicewise_cli.options import (
     SizingOption,
     TrimOption,
 )
+from slicewise_cli.scenario_options import DefaultRestartOption
 from slicewise_cli.serve_agent import (
     Address,
     Cpus,
@@ -74,6 +75,7 @@ def dev(
     sizing: SizingOption = "default",
     order: OrderOption = "default",
     restart_s: RestartCostOption = None,
+    restart: DefaultRestartOption = "on-oom",
     trim_declared: TrimOption = False,
     layout: LayoutOption = "",
     moves_per_hour: MovesOption = None,

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable
 
 from slicewise import Client
+from slicewise.errors import SlicewiseError, cause_and_fix
 from slicewise.events.base import AttemptRef
 from slicewise.events.status import Job
 from slicewise.events.telemetry import LogChunk
@@ -43,7 +44,8 @@ def print_output(client: Client, job: Job, chunks: Iterable[LogChunk], *, name_n
             number = chunk.attempt.number
         nodes = _nodes(job, chunk.attempt)
         is_named = name_nodes and len(nodes) > max(1, chunk.attempt.member)
-        _write(lines.add(nodes[chunk.attempt.member], chunk.text) if is_named else chunk.text)
+        text = chunk.data.decode(errors="surrogateescape")
+        _write(lines.add(nodes[chunk.attempt.member], text) if is_named else text)
     _write(lines.flush())
 
 
@@ -52,5 +54,15 @@ def _nodes(job: Job, attempt: AttemptRef) -> list[str]:
 
 
 def _write(text: str) -> None:
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()
+    data = text.encode(errors="surrogateescape")
+    try:
+        # Unbuffered, it may take only a part.
+        while data:
+            data = data[sys.stdout.buffer.write(data) :]
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise SlicewiseError(
+            f"cannot write the output: {cause_and_fix(error, 'send it elsewhere')}"
+        ) from None

@@ -47,7 +47,7 @@ NoLimits = Annotated[
     bool, typer.Option("--no-limits", help="Leave jobs' CPU, host memory and processes unlimited.")
 ]
 MaxLog = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="Of an attempt's log file. Default: 256MiB.")
+    str | None, typer.Option(metavar="SIZE", help="Of an attempt's log file. Default: an eighth of the disk.")
 ]
 KeepFor = Annotated[
     str | None,

@@ -1,11 +1,18 @@
 """What agents report about running attempts: samples for the predictor, output for users."""
 
-from typing import Literal
+from base64 import b64decode, b64encode
+from typing import Annotated, Literal
+
+from pydantic import StringConstraints
 
 from slicewise.events.base import AttemptRef, Event, Name, Watch
 
 SATURATED = 0.85
 """A slice whose utilisation is this high may be holding its job back."""
+
+# One character for each byte that is not UTF-8, so that offsets stay true.
+_UNDECODABLE = dict.fromkeys(range(0xDC80, 0xDD00), "?")
+_BASE64 = r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 
 
 class _AboutAttempt(Event):
@@ -63,6 +70,25 @@ class LogChunk(_AboutAttempt):
     type: Literal["log"] = "log"
     offset: int
     text: str
+    """With a `?` for each byte that is not UTF-8."""
+    base64: Annotated[str, StringConstraints(pattern=_BASE64)] | None = None
+    """The bytes themselves, where `text` is not exact."""
+    missing_bytes: int = 0
+    """Set by readers: how much of the output just before this could not be had."""
+
+    @classmethod
+    def of(cls, pool: str, attempt: AttemptRef, offset: int, data: bytes) -> "LogChunk":
+        try:
+            text, exact = data.decode(), None
+        except UnicodeDecodeError:
+            text = data.decode(errors="surrogateescape").translate(_UNDECODABLE)
+            exact = b64encode(data).decode()
+        return cls(pool=pool, attempt=attempt, offset=offset, text=text, base64=exact)
+
+    @property
+    def data(self) -> bytes:
+        """Exactly as the job wrote it."""
+        return b64decode(self.base64) if self.base64 else self.text.encode()
 
     def route(self) -> tuple[str, str | None]:
         return "logs", self.attempt.job

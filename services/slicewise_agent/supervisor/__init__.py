@@ -6,6 +6,7 @@ JSON line from the socket, and keeps these files in the attempt's folder, beside
     lock          held for as long as it watches the job
     claim.json    on the disk, after `attempt.json`, before the job is started
     started.json  written once the job's process exists
+    cut.json      where the log first leaves something out, if it does
     stop.json     written by the agent, to end the job
     exit.json     written once every process is gone
 

@@ -1,9 +1,11 @@
-"""Copies a job's output from a pipe to its log, whose size is capped. The job never sees a full disk."""
+"""Copies a job's output from a pipe to its log, as far as there is room. The job never sees a full disk."""
 
 import os
 import time
 from contextlib import suppress
 from typing import Any
+
+from slicewise_agent.supervisor.files import save
 
 MAX_TAIL_BYTES = 2**20
 _PIECE_BYTES = 2**16
@@ -19,7 +21,9 @@ _LAST_WORDS_BYTES = 500
 class Output:
     """The file is a head that only grows, then a note of what is left out, then a tail that is rewritten."""
 
-    def __init__(self, path: str, owner: dict[str, Any] | None, max_bytes: int, spare_bytes: int) -> None:
+    def __init__(
+        self, path: str, cut_file: str, owner: dict[str, Any] | None, max_bytes: int, spare_bytes: int
+    ) -> None:
         """The head does not grow into the last `spare_bytes` of the disk."""
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o600)
         self.source, self.sink = os.pipe()
@@ -37,6 +41,10 @@ class Output:
         self._tail = bytearray()
         self._flush_s = 0.0
         self._unwritten = False
+        self._cut_file = cut_file
+        self._is_cut = False
+        self._resumed_at_bytes = 0
+        """Where in the output the part after the last note begins."""
 
     def pump(self) -> None:
         data = self._read()
@@ -52,6 +60,7 @@ class Output:
         if (excess := len(self._tail) - self._max_tail_bytes) > 0:
             del self._tail[:excess]
             self._left_out_bytes += excess
+            self._resumed_at_bytes = self._total_bytes - len(self._tail)
         if not behind or time.monotonic() >= self._flush_s:
             self._flush()
 
@@ -66,7 +75,9 @@ class Output:
             os.close(descriptor)
         fields: dict[str, Any] = {"output_bytes": self._total_bytes}
         if self._unwritten:
-            fields["last_words"] = self._tail[-_LAST_WORDS_BYTES:].decode(errors="replace")
+            fields["last_hex"] = self._tail[-_LAST_WORDS_BYTES:].hex()
+        elif self._is_cut:
+            fields["tail_bytes"] = self._total_bytes - self._resumed_at_bytes
         return fields
 
     def _read(self) -> bytes:
@@ -81,6 +92,10 @@ class Output:
         self._flush_s = time.monotonic() + _FLUSH_EVERY_S
         text = _note(self._left_out_bytes) + self._tail
         with suppress(OSError):
+            if self._left_out_bytes and not self._is_cut:
+                # First, so that the agent never takes the note for the job's output.
+                save(self._cut_file, {"offset": self._head_bytes})
+                self._is_cut = True
             self._unwritten = os.pwrite(self._file, text, self._head_bytes) < len(text)
             if not self._unwritten and self._head_may_reach(self._head_bytes + len(text)):
                 self._head_bytes += len(text)

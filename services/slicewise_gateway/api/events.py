@@ -9,8 +9,9 @@ from fastapi import APIRouter, Depends, Header, Query, Response
 
 from slicewise.backends.interface import MAX_FOLLOWED_IDS, Scope
 from slicewise.events.codec import encode
+from slicewise.events.status import Job
 from slicewise.job_names import IdStarts, one_job
-from slicewise.log_reader import LogReader
+from slicewise.log_reader import LogReader, whole
 from slicewise_gateway.api.change_events import ChangeEvents
 from slicewise_gateway.api.context import CallerDep, ContextDep
 from slicewise_gateway.api.jobs import NamedDep
@@ -82,10 +83,13 @@ async def logs(named: NamedDep, backend: BackendDep, permit: PermitDep, follow: 
     """Get the output of every attempt, in order, as plain text."""
     job = one_job(named)
 
+    async def latest() -> Job:
+        return one_job(await backend.find(job))
+
     async def parts() -> AsyncGenerator[bytes, None]:
-        async with aclosing(backend.logs(job, follow)) as chunks:
+        async with aclosing(whole(backend.logs(job, follow), latest)) as chunks:
             async for chunk in chunks:
-                yield chunk.text.encode()
+                yield chunk.data
 
     return TextStream(parts(), permit)
 

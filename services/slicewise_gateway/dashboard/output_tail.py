@@ -21,6 +21,9 @@ class OutputTail:
 
     def take(self, records: Iterable[Record]) -> None:
         for chunk in self._reader.chunks(records):
+            if chunk.missing_bytes:
+                self._chunks.clear()
+                self._chars, self.is_cut = 0, True
             self._chunks.append(chunk)
             self._chars += len(chunk.text)
             while self._chars > MAX_TAIL_CHARS:

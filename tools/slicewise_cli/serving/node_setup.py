@@ -28,7 +28,7 @@ from slicewise_agent.containers import find_runtime
 from slicewise_agent.host import Host
 from slicewise_agent.job_folders import unsuitable
 from slicewise_agent.journal import Journal
-from slicewise_agent.settings import LOOPBACK, MAX_LOG_BYTES, AgentSettings
+from slicewise_agent.settings import LOOPBACK, AgentSettings
 from slicewise_agent.shell import Agent
 from slicewise_agent.users import UserPolicy, choose_user
 from slicewise_cli.options import check_range
@@ -39,7 +39,6 @@ MAX_EMULATED_NODES = 64
 MAX_EMULATED_GPUS_PER_NODE = 64
 MAX_LABELS = 64
 MIN_LOG_MIB = 8
-"""So that the part which is sent to clients as it comes is never rewritten."""
 _OWN_LABELS = {
     "node": "the node's name",
     "gpu": "each GPU's UUID",
@@ -139,14 +138,14 @@ def _isolation(options: NodeOptions) -> AgentSettings:
     choose = partial(choose_user, allow_root=options.allow_root)
     if not _named("--default-user", choose, options.default_user, None) and options.share_default_user:
         raise BadInput("--share-default-user needs a --default-user other than the agent's own; name one")
-    max_log_mib = _named("--max-log", parse_memory_mib, options.max_log, MAX_LOG_BYTES // MIB)
-    if max_log_mib < MIN_LOG_MIB:
+    max_log_mib = _named("--max-log", parse_memory_mib, options.max_log, None)
+    if max_log_mib is not None and max_log_mib < MIN_LOG_MIB:
         raise BadInput(f"--max-log must be at least {MIN_LOG_MIB}MiB")
     return AgentSettings(
         "",
         users=UserPolicy(options.allow_root, options.default_user, options.share_default_user),
         runtime=find_runtime(options.runtime),
-        max_log_bytes=max_log_mib * MIB,
+        max_log_bytes=max_log_mib and max_log_mib * MIB,
         keep_s=_named("--keep-for", parse_duration_s, options.keep_for, math.inf),
         keep_bytes=_named("--keep-at-most", parse_memory_mib, options.keep_at_most, math.inf) * MIB,
         cgroups=None if options.no_limits or options.observe_only else _cgroups(),
