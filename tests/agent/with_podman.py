@@ -129,6 +129,16 @@ async def test_an_adopted_container_is_measured_and_asked_for_a_checkpoint(node,
     assert (ended.exit_code, Path(ended.log_file).read_text()) == (75, "ready\nsaved\n")
 
 
+@pytest.mark.parametrize("checkpoint", [False, True])
+async def test_a_container_lasts_until_a_child_has_saved_although_its_wrapper_exits(node, checkpoint):
+    saver = "trap 'sleep 0.5; echo saved; exit' TERM; echo ready; while :; do sleep 0.05 & wait; done"
+    command = ["sh", "-c", "trap 'exit 9' TERM; sh -c \"$0\" & wait", saver]
+    started = await node.running(command, image=IMAGE)
+    await node.stop(started.attempt, grace_s=600, checkpoint=checkpoint)
+    ended = await node.ended(started.attempt)
+    assert (ended.exit_code, Path(ended.log_file).read_text().endswith("saved\n")) == (9, True)
+
+
 async def test_a_container_ends_by_force_and_with_its_supervisor(node):
     script = "trap '' TERM; setsid sleep 600 & echo ready; wait"
     stopped, orphaned = [(await node.running(script, image=IMAGE, gpu=gpu)).attempt for gpu in (0, 1)]

@@ -42,7 +42,7 @@ def run(order: dict[str, Any], watch: Watch, note_start: Callable[..., None]) ->
         unpin(plan["pin"])
         if state.get("Pid"):
             note_start(parent_pid=container.find_processes(state["Pid"]))
-        exit_code = watch.wait(client, partial(container.send, client))
+        exit_code = watch.wait(client, partial(container.send, client), container.end_once_empty)
         result = container.result(exit_code)
         if not state.get("Pid"):
             note_start()
@@ -91,6 +91,7 @@ class _Container:
         self._watch = watch
         self._id = b""
         self._init_pid: int | None = None
+        self._is_init_paused = False
 
     def image(self) -> dict[str, Any]:
         """Pulled if the node lacks it."""
@@ -132,11 +133,23 @@ class _Container:
 
     def send(self, client_pid: int, request: signals.Request) -> None:
         if self._init_pid and request.number != signal.SIGKILL:
+            # Or the container would end with its first process, while a child of that is still saving.
+            tree.kill([self._init_pid], signal.SIGSTOP)
+            self._is_init_paused = True
             signals.send(request, tree.descendants(self._init_pid))
         else:
             self._ask(["kill", f"--signal={request.number}", self._name])
         if request.number == signal.SIGKILL and self._watch.exit_code(client_pid) is None:
             tree.kill([client_pid])
+
+    def end_once_empty(self) -> None:
+        if (
+            self._init_pid
+            and self._is_init_paused
+            and not any(map(tree.runs, tree.descendants(self._init_pid)))
+        ):
+            tree.kill([self._init_pid], signal.SIGCONT)
+            self._is_init_paused = False
 
     def result(self, client_exit_code: int) -> dict[str, Any]:
         state = self.state()

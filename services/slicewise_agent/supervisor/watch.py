@@ -46,11 +46,12 @@ class Watch:
         self.tree.reap()
         return self.tree.exit_codes[pid]
 
-    def wait(self, pid: int, send: Send | None) -> int:
+    def wait(self, pid: int, send: Send | None, meanwhile: Callable[[], None] = lambda: None) -> int:
         """Without `send`, an order to stop has to wait."""
         while (exit_code := self.exit_code(pid)) is None:
             if send:
                 self.obey(send)
+            meanwhile()
             self.pause(_BUSY_S if self.stop else _IDLE_S)
         return exit_code
 
