@@ -9,10 +9,10 @@ from slicewise import __version__
 from slicewise_gateway import dashboard
 from slicewise_gateway.api import accounts, cluster, events, jobs
 from slicewise_gateway.api.context import Context
+from slicewise_gateway.api.models import BODIES, Problem
 from slicewise_gateway.api.parameters import only_known_parameters
-from slicewise_gateway.api.problems import explain_errors
-from slicewise_gateway.api.shapes import BODIES, Problem
-from slicewise_gateway.auth.guard import Guard
+from slicewise_gateway.auth.cross_site import Guard
+from slicewise_gateway.errors import explain_errors
 
 _ROUTERS = jobs.router, events.router, cluster.router, accounts.router, cluster.operators, accounts.operators
 _PROBLEM = {

@@ -11,7 +11,7 @@ from slicewise.bus.protocol import Bus
 from slicewise.bus.runner import announce, first_of, keep_running
 from slicewise_gateway.api.context import Context
 from slicewise_gateway.app import create_app
-from slicewise_gateway.server import web as server
+from slicewise_gateway.server import uvicorn_server as server
 from slicewise_gateway.server.connections import Connections
 from slicewise_gateway.settings import GatewaySettings
 

@@ -4,9 +4,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from slicewise_gateway.dashboard import traces
+from slicewise_gateway.dashboard import job_readers as traces
 from slicewise_gateway.dashboard.output_tail import MAX_TAIL_CHARS
-from slicewise_gateway.mirror import journal
+from slicewise_gateway.mirror import table as journal
 from tests.dashboard.made_up import attempt, gpu, job, node, outlook, output, sample, slice_, tenant
 from tests.e2e.cluster import eventually
 from tests.gateway.served import serving

@@ -16,7 +16,7 @@ from slicewise.events.accounts import Account, Token
 from slicewise.identity.tokens import new_token, token_hash
 from slicewise_gateway import shell
 from slicewise_gateway.api.context import Context
-from slicewise_gateway.mirror.job_index import JobRow
+from slicewise_gateway.mirror.job_table import JobRow
 from slicewise_gateway.settings import GatewaySettings
 
 # Loading the system's certificates for each client would take longer than most tests.

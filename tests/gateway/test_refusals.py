@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from slicewise.events.requests import MAX_REQUEST_BYTES
-from slicewise_gateway.auth import throttle
-from slicewise_gateway.server import web as server
+from slicewise_gateway.auth import rate_limits as throttle
+from slicewise_gateway.server import uvicorn_server as server
 from slicewise_gateway.settings import GatewaySettings
 from tests.control.views import job, node
 from tests.e2e.cluster import eventually

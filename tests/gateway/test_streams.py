@@ -17,8 +17,9 @@ from slicewise.events.telemetry import LogChunk
 from slicewise.log_reader import LogReader
 from slicewise_gateway.api import streams
 from slicewise_gateway.api.change_events import ChangeEvents
-from slicewise_gateway.mirror import journal, listing
-from slicewise_gateway.mirror.job_index import JobIndex, JobRow
+from slicewise_gateway.mirror import pages as listing
+from slicewise_gateway.mirror import table as journal
+from slicewise_gateway.mirror.job_table import JobIndex, JobRow
 from tests.control.views import array, job
 from tests.gateway.served import events_in, up_to
 

@@ -11,10 +11,10 @@ from slicewise.backends.bus_accounts import BusAccounts
 from slicewise.backends.interface import Accounts
 from slicewise.events.codec import validate
 from slicewise.identity.account_changes import AccountChanges, AccountSummary
-from slicewise_gateway.api import shapes
+from slicewise_gateway.api import models as shapes
 from slicewise_gateway.api.bodies import Fields
 from slicewise_gateway.api.context import CallerDep, ContextDep, CredentialsDep, for_operators
-from slicewise_gateway.api.shapes import Issued, Me, NewAccount, taking
+from slicewise_gateway.api.models import Issued, Me, NewAccount, taking
 from slicewise_gateway.mirror.views import views_for
 
 router = APIRouter(tags=["accounts"])

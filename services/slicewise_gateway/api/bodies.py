@@ -12,7 +12,7 @@ from slicewise.events.base import Event
 from slicewise.events.codec import encode, parse_request
 from slicewise.events.requests import MAX_REQUEST_BYTES
 from slicewise_gateway.api.context import CallerDep
-from slicewise_gateway.api.problems import Refusal
+from slicewise_gateway.errors import Refusal
 
 JSON = "application/json"
 MAX_UPLOAD_S = 30

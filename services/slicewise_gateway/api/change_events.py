@@ -8,7 +8,7 @@ from typing import Generic
 import orjson
 
 from slicewise_gateway.api.streams import event
-from slicewise_gateway.mirror.journal import Journal, R
+from slicewise_gateway.mirror.table import Journal, R
 
 _KEYS_AT_ONCE = 500
 _PART_BYTES = 64 * 1024

@@ -7,11 +7,11 @@ from fastapi import APIRouter, Response
 from slicewise.events.codec import validate
 from slicewise.events.status import Node, Tenant
 from slicewise.operations import TermChanges
-from slicewise_gateway.api import shapes
+from slicewise_gateway.api import models as shapes
+from slicewise_gateway.api.backend import BackendDep
 from slicewise_gateway.api.bodies import Fields, many, one
 from slicewise_gateway.api.context import for_operators
-from slicewise_gateway.api.scopes import BackendDep
-from slicewise_gateway.api.shapes import NewTerms, NodeDrain, NodePart, Slowdowns, taking
+from slicewise_gateway.api.models import NewTerms, NodeDrain, NodePart, Slowdowns, taking
 
 router = APIRouter(tags=["cluster"])
 operators = APIRouter(tags=["operators"], dependencies=[for_operators])

@@ -9,10 +9,10 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from slicewise.backends.bus_link import BusLink
 from slicewise.bus.protocol import Bus
+from slicewise_gateway.auth.authenticator import Credentials, Identities
 from slicewise_gateway.auth.callers import Caller
-from slicewise_gateway.auth.identity import Credentials, Identities
-from slicewise_gateway.auth.throttle import Throttle
-from slicewise_gateway.mirror.tables import Mirror
+from slicewise_gateway.auth.rate_limits import Throttle
+from slicewise_gateway.mirror.follower import Mirror
 from slicewise_gateway.settings import GatewaySettings
 
 PEER_UID = "peer_uid"

@@ -12,10 +12,10 @@ from slicewise.events.codec import encode
 from slicewise.events.status import Job
 from slicewise.job_names import IdStarts, one_job
 from slicewise.log_reader import LogReader, whole
+from slicewise_gateway.api.backend import BackendDep, ScopeDep
 from slicewise_gateway.api.change_events import ChangeEvents
 from slicewise_gateway.api.context import CallerDep, ContextDep
 from slicewise_gateway.api.jobs import NamedDep
-from slicewise_gateway.api.scopes import BackendDep, ScopeDep
 from slicewise_gateway.api.streams import EventStream, PermitDep, TextStream, event
 
 router = APIRouter(tags=["streams"], default_response_class=EventStream)

@@ -11,12 +11,12 @@ from slicewise.events.codec import check_request, validate
 from slicewise.events.requests import Cancel, Control, Explain, Hold, Release, Reprioritise, Submit
 from slicewise.events.status import Job, JobState
 from slicewise.job_names import Named, check_meant, one_job
+from slicewise_gateway.api.backend import BackendDep, ScopeDep, backend_of, scope_of
 from slicewise_gateway.api.bodies import Fields, many, one
 from slicewise_gateway.api.context import CallerDep, ContextDep
-from slicewise_gateway.api.scopes import BackendDep, ScopeDep, backend_of, scope_of
-from slicewise_gateway.api.shapes import Found, JobPage, Jobs, NewPriority, taking
-from slicewise_gateway.mirror import listing
-from slicewise_gateway.mirror.job_index import JobRow
+from slicewise_gateway.api.models import Found, JobPage, Jobs, NewPriority, taking
+from slicewise_gateway.mirror import pages as listing
+from slicewise_gateway.mirror.job_table import JobRow
 
 router = APIRouter(tags=["jobs"])
 

@@ -13,9 +13,9 @@ from starlette.types import Receive, Scope, Send
 from slicewise.bus.runner import first_of
 from slicewise.errors import SlicewiseError, Unavailable
 from slicewise_gateway.api.context import CallerDep, Context, ContextDep, CredentialsDep
-from slicewise_gateway.api.problems import status_of
+from slicewise_gateway.auth.authenticator import Credentials
 from slicewise_gateway.auth.callers import Caller
-from slicewise_gateway.auth.identity import Credentials
+from slicewise_gateway.errors import status_of
 
 KEEP_ALIVE_S: float = 15
 

@@ -7,9 +7,9 @@ from slicewise.errors import BadInput
 from slicewise.events.accounts import Account
 from slicewise.events.base import tenant_of
 from slicewise.events.status import GpuStatus, Job, Node, why_not_allowed
-from slicewise_gateway.api.problems import Refusal
-from slicewise_gateway.mirror.job_index import Shelf
-from slicewise_gateway.mirror.tables import Mirror
+from slicewise_gateway.errors import Refusal
+from slicewise_gateway.mirror.follower import Mirror
+from slicewise_gateway.mirror.job_table import Shelf
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 
-from slicewise_gateway.api.problems import Refusal
 from slicewise_gateway.dashboard.responses import send
+from slicewise_gateway.errors import Refusal
 
 _FOLDER = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

@@ -10,7 +10,7 @@ import orjson
 from sortedcontainers import SortedList
 
 from slicewise.queue_order import Queue
-from slicewise_gateway.mirror.job_index import JobIndex, JobRow, Order, Shelf
+from slicewise_gateway.mirror.job_table import JobIndex, JobRow, Order, Shelf
 
 MAX_KEPT_SEARCHES = 32
 MAX_SEARCHED_CHARS = 1000

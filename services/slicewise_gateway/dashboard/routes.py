@@ -13,11 +13,11 @@ from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from slicewise import operations, overview
 from slicewise.events.status import Job
 from slicewise_gateway.api.context import CallerDep, ContextDep, context_of
-from slicewise_gateway.api.problems import Refusal
 from slicewise_gateway.dashboard import views
 from slicewise_gateway.dashboard.job_lists import JobLists, Search
+from slicewise_gateway.dashboard.job_readers import Reading, Traces
 from slicewise_gateway.dashboard.responses import answer
-from slicewise_gateway.dashboard.traces import Reading, Traces
+from slicewise_gateway.errors import Refusal
 
 MAX_SEARCH_CHARS = 200
 MAX_POSITION_SOUGHT = 5000

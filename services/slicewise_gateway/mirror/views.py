@@ -14,8 +14,8 @@ from slicewise.bus.protocol import Record
 from slicewise.events.codec import E
 from slicewise_gateway.api.context import Context
 from slicewise_gateway.auth.callers import Caller
-from slicewise_gateway.mirror.job_index import JobRow
-from slicewise_gateway.mirror.journal import Journal, R
+from slicewise_gateway.mirror.job_table import JobRow
+from slicewise_gateway.mirror.table import Journal, R
 
 _KEYS_AT_ONCE = 500
 """After these, other requests get their turn."""

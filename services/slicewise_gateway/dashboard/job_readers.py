@@ -10,9 +10,9 @@ from slicewise.bus import topics
 from slicewise.bus.protocol import Bus, Record
 from slicewise.errors import SlicewiseError
 from slicewise.events.status import Job
-from slicewise_gateway.api.problems import Refusal
 from slicewise_gateway.dashboard.curves import Curves
 from slicewise_gateway.dashboard.output_tail import OutputTail
+from slicewise_gateway.errors import Refusal
 
 MAX_HISTORY_READ_S = 20
 """On Kafka a job shares its partition with many others. After this long, reading skips to recent records."""

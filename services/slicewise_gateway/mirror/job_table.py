@@ -11,7 +11,7 @@ from sortedcontainers import SortedList
 from slicewise.events.codec import Decoder
 from slicewise.events.status import FINAL_STATES, Job, JobState
 from slicewise.job_names import IdStarts, WholeId
-from slicewise_gateway.mirror.journal import Journal
+from slicewise_gateway.mirror.table import Journal
 
 _decode = Decoder[Job](Job)
 Order = tuple[float, int, str]

@@ -10,9 +10,9 @@ from slicewise.events.accounts import Account
 from slicewise.events.base import DEFAULT
 from slicewise.identity.tokens import token_hash
 from slicewise.identity.unix_users import uid_of
-from slicewise_gateway.api.problems import Refusal
 from slicewise_gateway.auth.callers import Caller
-from slicewise_gateway.mirror.journal import Journal
+from slicewise_gateway.errors import Refusal
+from slicewise_gateway.mirror.table import Journal
 
 _USERS_KEPT_S = 30
 """The machine's users can change while the accounts do not."""

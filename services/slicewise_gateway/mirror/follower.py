@@ -14,8 +14,8 @@ from slicewise.events.accounts import Account
 from slicewise.events.codec import Decoder, E
 from slicewise.events.status import Node, Tenant, Workload
 from slicewise.identity.stored_accounts import read_account
-from slicewise_gateway.mirror.job_index import JobIndex, JobRow
-from slicewise_gateway.mirror.journal import Journal
+from slicewise_gateway.mirror.job_table import JobIndex, JobRow
+from slicewise_gateway.mirror.table import Journal
 
 R = TypeVar("R")
 _Read = Callable[[str, bytes], R]

@@ -8,7 +8,7 @@ from itertools import islice
 import orjson
 
 from slicewise.errors import BadInput
-from slicewise_gateway.mirror.job_index import JobRow, Order, Shelf
+from slicewise_gateway.mirror.job_table import JobRow, Order, Shelf
 
 MAX_PAGE_JOBS = 10_000
 MAX_PAGE_BYTES = 8 * 2**20

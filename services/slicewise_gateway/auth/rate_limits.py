@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
-from slicewise_gateway.api.problems import Refusal
+from slicewise_gateway.errors import Refusal
 
 MAX_REQUESTS_PER_S = 200
 """For each tenant, at each gateway."""
