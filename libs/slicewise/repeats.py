@@ -37,9 +37,9 @@ def is_repeat(first: str, second: str) -> bool:
         return False
     if not one[:1] == other[:1] == "+":
         return one[:1] != other[:1] or one == other
-    (names, whole, given), (other_names, other_whole, other_given) = one.split("."), other.split(".")
+    same_names, same_whole, same_given = (one[at : at + 8] == other[at : at + 8] for at in (1, 10, 19))
     # Another shell may have other variables. Then only those that the request itself gave are compared.
-    return whole == other_whole if names == other_names else given == other_given
+    return same_whole if same_names else same_given
 
 
 def env_digest(request: Submit, env: Mapping[str, str], inherited: Collection[str]) -> str:

@@ -1,10 +1,12 @@
 import os
+import subprocess
 
 import pytest
 
 from slicewise import Client
 from slicewise.events.accounts import Account
-from tests.control.views import TOKEN
+from tests.control.views import TOKEN, node
+from tests.e2e.cluster import SLICEWISE, eventually
 
 CREDENTIALS = {"SLICEWISE_KAFKA_PASSWORD": "a", "SLICEWISE_TOKEN": TOKEN, "SLICEWISE_TOKEN_FILE": "c"}
 WATCHED = {*CREDENTIALS, "PATH", "LD_LIBRARY_PATH", "DATA_PATH"}
@@ -66,3 +68,12 @@ def test_a_user_who_names_their_own_tenant_sends_their_environment(bus, monkeypa
     with Client(bus.address, tenant="lab") as client:
         client.submit(["true"])
     assert [request.env["DATA_PATH"] for request in bus.requests()] == ["/data", "/data"]
+
+
+def test_nor_does_run_send_it_to_another_tenant(bus):
+    bus.publish(node("n"))
+    with subprocess.Popen([*SLICEWISE, "run", "--bus", bus.address, "--tenant", "lab", "--notebook"]) as run:
+        try:
+            assert not WATCHED & set(eventually(bus.requests)[0].env)
+        finally:
+            run.kill()
