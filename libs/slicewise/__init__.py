@@ -3,14 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from slicewise.errors import BadInput, SlicewiseError, Unavailable
+from slicewise.errors import BadInput, IncompleteOutput, SlicewiseError, Unavailable
 
 if TYPE_CHECKING:
     from slicewise.client import AsyncClient
     from slicewise.events.status import Job, Node, Tenant
     from slicewise.sync_client import Client
 
-__all__ = ["AsyncClient", "BadInput", "Client", "Job", "Node", "SlicewiseError", "Tenant", "Unavailable"]
+__all__ = [
+    "AsyncClient",
+    "BadInput",
+    "Client",
+    "IncompleteOutput",
+    "Job",
+    "Node",
+    "SlicewiseError",
+    "Tenant",
+    "Unavailable",
+]
 __version__ = "0.1.0"
 
 # Loaded on first use, which keeps `import slicewise` quick.

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Self, TypeVar, Unpack
 from weakref import WeakSet
 
@@ -14,7 +15,7 @@ from slicewise.backends.choice import backend_for
 from slicewise.backends.interface import Scope
 from slicewise.bus.kafka_security import Denied
 from slicewise.errors import BadInput
-from slicewise.events.base import DEFAULT, ID_PATTERN
+from slicewise.events.base import DEFAULT, ID_PATTERN, AttemptRef
 from slicewise.events.codec import validate
 from slicewise.events.inbox import Slowdown
 from slicewise.events.requests import Cancel, Control, Explain, Hold, Release, Reprioritise
@@ -22,6 +23,7 @@ from slicewise.events.status import Job, Node, Rejected, Tenant, Workload
 from slicewise.events.telemetry import LogChunk
 from slicewise.identity.unix_users import uid_of
 from slicewise.job_names import Named, check_meant, not_found, one_job
+from slicewise.log_reader import whole
 from slicewise.operations import TermChanges
 from slicewise.submission import JobOptions, build_request
 
@@ -163,12 +165,23 @@ class AsyncClient:
         job = await self.job(job)
         return (await self._ask(Explain, Named(job.id, [job])))[0]
 
-    def logs(self, job: Job | str, *, follow: bool = False) -> AsyncGenerator[LogChunk, None]:
-        """The output of every attempt, in order. With `follow`, until the job is over."""
+    def logs(
+        self, job: Job | str, *, follow: bool = False, attempt: int | None = None, member: int | None = None
+    ) -> AsyncGenerator[LogChunk, None]:
+        """The output of every attempt, in order, or of one. With `follow`, until the job is over.
+
+        A chunk has `text`, and the exact bytes as `data`. If some output could not be had, it raises
+        `IncompleteOutput` after the last chunk.
+        """
+
+        def is_wanted(found: AttemptRef) -> bool:
+            return attempt in (None, found.number) and member in (None, found.member)
 
         async def chunks() -> AsyncGenerator[LogChunk, None]:
-            async with aclosing(self._backend.logs(await self.job(job), follow)) as found:
-                async for chunk in found:
+            found = await self.job(job)
+            output = whole(self._backend.logs(found, follow), partial(self.job, found), is_wanted)
+            async with aclosing(output):
+                async for chunk in output:
                     yield chunk
 
         return self._closed_with_us(chunks())

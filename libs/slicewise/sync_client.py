@@ -91,8 +91,10 @@ class Client:
     def explain(self, job: Job | str) -> Job:
         return self._run(self._client.explain(job))
 
-    def logs(self, job: Job | str, *, follow: bool = False) -> Iterator[LogChunk]:
-        return self._iterate(self._client.logs(job, follow=follow))
+    def logs(
+        self, job: Job | str, *, follow: bool = False, attempt: int | None = None, member: int | None = None
+    ) -> Iterator[LogChunk]:
+        return self._iterate(self._client.logs(job, follow=follow, attempt=attempt, member=member))
 
     def nodes(self) -> list[Node]:
         return self._run(self._client.nodes())

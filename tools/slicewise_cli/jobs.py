@@ -52,15 +52,12 @@ def logs(
             raise BadInput(
                 f"job {found.id} has no member {member}; it has run on {members} node(s), counted from 0"
             )
-        chunks = (
-            chunk
-            for chunk in client.logs(found, follow=follow)
-            if attempt in (None, chunk.attempt.number) and member in (None, chunk.attempt.member)
-        )
+        chunks = client.logs(found, follow=follow, attempt=attempt, member=member)
         if as_json:
             for chunk in chunks:
+                place = {"attempt": chunk.attempt.number, "member": chunk.attempt.member, "text": chunk.text}
                 print_json(
-                    {"attempt": chunk.attempt.number, "member": chunk.attempt.member, "text": chunk.text}
+                    place | chunk.model_dump(include={"base64", "missing_bytes"}, exclude_defaults=True)
                 )
         else:
             print_output(client, found, chunks, name_nodes=member is None)

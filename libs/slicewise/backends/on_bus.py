@@ -95,13 +95,12 @@ class BusBackend:
                     while not ending.done():
                         for chunk in output.chunks(await reader.read(0.1)):
                             yield chunk
-                    ending.result()
+                    [job] = ending.result()
                 finally:
                     ending.cancel()
                     await asyncio.wait([ending])
-            async for records in reader.backlog():
-                for chunk in output.chunks(records):
-                    yield chunk
+            async for chunk in output.rest(reader, job):
+                yield chunk
 
     async def nodes(self) -> list[Node]:
         found = await self._views.nodes.rows(Scope(self._scope.pool))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from slicewise import Client
-from slicewise.errors import BadInput, suggest
+from slicewise.errors import BadInput, IncompleteOutput, suggest
 from slicewise.events.base import DEFAULT
 from slicewise.events.codec import request_digest
 from slicewise.events.requests import Submit
@@ -71,13 +71,21 @@ def send(drafts: list[Draft], clients: Clients, *, wait: bool, follow: bool, as_
         _tell_state(_jobs(sent))
         if not as_json and any(not {"restart", "checkpoints"} & draft.fields.keys() for draft in drafts):
             tell("If it dies for lack of GPU memory it is run again with more; --restart never forbids that.")
-    for each in sent:
-        if follow:
-            print_output(each.client, each.jobs[0], each.client.logs(each.jobs[0], follow=True))
-        if wait or follow:
-            each.wait()
+    status = _follow(sent[0]) if follow else 0
+    for each in sent if wait or follow else ():
+        each.wait()
     _report(sent, as_json)
-    return next(filter(None, map(exit_status, _jobs(sent))), 0) if wait or follow else 0
+    return next(filter(None, map(exit_status, _jobs(sent))), status) if wait or follow else 0
+
+
+def _follow(each: _Sent) -> int:
+    """Gives the exit status for a job that succeeds."""
+    try:
+        print_output(each.client, each.jobs[0], each.client.logs(each.jobs[0], follow=True))
+    except IncompleteOutput as error:
+        tell(f"slicewise: {error}")
+        return 1
+    return 0
 
 
 def exit_status(job: Job) -> int:
