@@ -39,6 +39,7 @@ _LIMITS = {
         ("Its jobs", "slicewise_cli.submitting.job_file.MAX_FILE_JOBS"),
         ("Its levels of nesting", "slicewise_cli.submitting.yaml_tree.MAX_DEPTH"),
         ("An `sbatch` script", "slicewise_cli.submitting.sbatch.script.MAX_SCRIPT_BYTES"),
+        ("A job's standard input", "slicewise_cli.submitting.standard_input.MAX_INPUT_BYTES"),
         ("The file of settings", "slicewise.settings_file.MAX_SETTINGS_BYTES"),
         ("A model's config", "slicewise.estimate.run.MAX_CONFIG_BYTES"),
         ("A workload, log or recording", "slicewise.textfile.MAX_FILE_BYTES"),

@@ -79,7 +79,7 @@ def test_a_growing_job_is_restarted_before_it_runs_out(cluster):
         "    held.append(b'x' * 200_000); time.sleep(0.05)\n"
         "print('attempt', os.environ['SLICEWISE_ATTEMPT'])"
     )
-    job = cluster.run(grow, time_limit="20s")
+    job = cluster.run(grow, time_limit="20s", restart="early")
     assert [attempt.outcome for attempt in job.history] == ["restarted", "succeeded"]
     first, second = job.history
     assert first.peak_mib < first.place.memory_mib < second.place.memory_mib
@@ -96,7 +96,7 @@ def test_a_job_that_passes_its_emulated_slice_fails(cluster, linger_s):
 
 
 def test_a_job_that_ran_out_runs_again_on_a_larger_slice(cluster):
-    job = cluster.run(python(f"held = b'x' * {5000 * 2**20 // SCALE}"))
+    job = cluster.run(python(f"held = b'x' * {5000 * 2**20 // SCALE}"), restart="early")
     assert [(a.outcome, a.place.memory_mib) for a in job.history] == [("oom", 4864), ("succeeded", 9856)]
 
 
@@ -113,7 +113,8 @@ def test_cancel_ends_every_descendant(cluster, tmp_path):
         python(
             "import subprocess, time\n"
             "print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid); time.sleep(600)"
-        )
+        ),
+        memory="1GiB",
     )
     pid = int(eventually(lambda: cluster.output(job)))
     assert f"[1g.5gb {job.id}]" in cluster.cli("nodes").stdout

@@ -143,3 +143,8 @@ def test_a_cancel_leaves_its_grace_to_a_program_whose_script_has_died(dev, sbatc
     eventually(lambda: "begun" in dev.output(job_id))
     dev.client.wait(dev.client.cancel(job_id), 60)
     assert (tmp_path / "saved").exists()
+
+
+def test_a_script_gets_its_signal_before_the_time_limit(dev, sbatch):
+    body = "#SBATCH -t 1 --signal=B:USR1@56\ntrap 'echo saved; exit' USR1\nsleep 90 & wait\n"
+    assert lines(dev, sbatch(body)) == ["saved"]

@@ -101,9 +101,9 @@ def _has_unread_bytes() -> bool:
 def _read_to_end(silence_s: float | None) -> str:
     data = b""
     while len(data) <= MAX_INPUT_BYTES:
-        if not _is_readable(silence_s):
-            raise BadInput(f"standard input has not ended, and was silent for {silence_s} s; {_CHOICE}")
         try:
+            if not _is_readable(silence_s):
+                raise BadInput(f"standard input has not ended, and was silent for {silence_s} s; {_CHOICE}")
             more = os.read(0, MAX_INPUT_BYTES + 1 - len(data))
         except OSError as error:
             raise BadInput(f"cannot read standard input: {error.strerror}; add --no-stdin") from None
