@@ -6,14 +6,14 @@ import sys
 from pathlib import Path
 
 from scripts.reference import commands, events, limits, python, schemas, settings
-from slicewise_gateway.app import openapi_document
+from slicewise_gateway.api.app import Api
 
 ROOT = Path(__file__).parents[2]
 
 
 def files() -> dict[Path, str]:
     pages = {"commands": commands, "settings": settings, "events": events, "python": python, "limits": limits}
-    documents = schemas.documents() | {"openapi.json": openapi_document()}
+    documents = schemas.documents() | {"openapi.json": Api().openapi()}
     return {ROOT / f"docs/reference/{name}.md": page.render() for name, page in pages.items()} | {
         ROOT / "schemas" / name: json.dumps(document, indent=1) + "\n" for name, document in documents.items()
     }

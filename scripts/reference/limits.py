@@ -30,8 +30,8 @@ _LIMITS = {
         ("Logs among those", "slicewise_gateway.auth.rate_limits.MAX_OPEN_LOGS"),
         ("Its tokens", "slicewise.backends.bus_accounts.MAX_TOKENS"),
         ("Connections, or a third of `ulimit -n`", "slicewise_gateway.server.connections.MAX_CONNECTIONS"),
-        ("Sending a request's headers", "slicewise_gateway.server.uvicorn_server.MAX_SILENCE_S"),
-        ("Sending its body", "slicewise_gateway.api.bodies.MAX_UPLOAD_S"),
+        ("Sending a request's headers", "slicewise_gateway.server.uvicorn_server.MAX_HEADERS_S"),
+        ("Sending its body", "slicewise_gateway.api.inputs.MAX_UPLOAD_S"),
         ("Jobs on a page", "slicewise_gateway.mirror.pages.MAX_PAGE_JOBS"),
     ),
     "Files": (

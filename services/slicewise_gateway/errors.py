@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import orjson
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic_core import ErrorDetails
 from starlette.exceptions import HTTPException
@@ -15,19 +15,19 @@ from slicewise.job_names import NotFound
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
-class Refusal(SlicewiseError):
+class HttpError(SlicewiseError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
-def problem(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     body = orjson.dumps({"error": message.encode(errors="replace").decode()}) + b"\n"
     return Response(body, status, headers or _HEADERS.get(status), "application/json")
 
 
-def status_of(error: SlicewiseError) -> int:
-    if isinstance(error, Refusal):
+def status_of(error: Exception) -> int:
+    if isinstance(error, HttpError):
         return error.status
     if isinstance(error, NotFound):
         return 404
@@ -35,20 +35,14 @@ def status_of(error: SlicewiseError) -> int:
     return 400 if isinstance(error, BadInput) and not isinstance(error, Denied) else 503
 
 
-def explain_errors(app: FastAPI) -> None:
-    @app.exception_handler(SlicewiseError)
-    async def known(_: Request, error: SlicewiseError) -> Response:
-        return problem(status_of(error), str(error))
-
-    @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
+async def handle_error(_: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
         # FastAPI's own answer repeats the input.
-        return problem(400, "; ".join(dict.fromkeys(map(_describe, error.errors()[:5]))))
-
-    @app.exception_handler(HTTPException)
-    async def unrouted(_: Request, error: HTTPException) -> Response:
-        cause = f"{str(error.detail).lower()}; /openapi.json lists the routes"
-        return problem(error.status_code, cause, error.headers)
+        return error_response(400, "; ".join(dict.fromkeys(map(_describe, error.errors()[:5]))))
+    if isinstance(error, HTTPException):
+        cause = f"{error.detail.lower()}; /openapi.json lists the routes"
+        return error_response(error.status_code, cause, error.headers)
+    return error_response(status_of(error), str(error))
 
 
 def _describe(found: ErrorDetails) -> str:

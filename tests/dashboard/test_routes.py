@@ -4,9 +4,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from slicewise_gateway.dashboard import job_readers as traces
+from slicewise_gateway.dashboard import job_readers
 from slicewise_gateway.dashboard.output_tail import MAX_TAIL_CHARS
-from slicewise_gateway.mirror import table as journal
+from slicewise_gateway.errors import HttpError
+from slicewise_gateway.mirror import table
 from tests.dashboard.made_up import attempt, gpu, job, node, outlook, output, sample, slice_, tenant
 from tests.e2e.cluster import eventually
 from tests.gateway.served import serving
@@ -39,7 +40,9 @@ def test_the_files_need_no_token_and_nothing_else_is_served(gateway):
     page = http.get("/")
     assert "default-src 'none'; script-src 'self'" in page.headers["Content-Security-Policy"]
     assert "unsafe" not in page.headers["Content-Security-Policy"]
-    assert http.get("/", headers={"If-None-Match": page.headers["ETag"]}).status_code == 304
+    script = http.get("/static/main.js")
+    assert http.get("/static/main.js", headers={"If-None-Match": script.headers["ETag"]}).status_code == 304
+    assert script.headers["Content-Encoding"] == "gzip"
     assert http.get("/static/%2e%2e/routes.py").status_code == 404
     for path in *LISTS, "job", "curve", "log":
         assert http.get(f"/v1/dashboard/{path}").status_code == 401
@@ -82,7 +85,7 @@ def test_only_nodes_that_changed_are_sent(gateway):
 
 
 def test_lists_are_paged_and_searches_follow_changes(gateway, monkeypatch):
-    monkeypatch.setattr(journal, "MAX_DELETIONS_KEPT", 2)
+    monkeypatch.setattr(table, "MAX_DELETIONS_KEPT", 2)
     gateway.publish(*(job(f"j{at}", submitted_s=at, command=("Train", f"--seed={at}")) for at in range(620)))
     ask = asking(gateway)
     assert ids(ask("jobs", page=2)) == [f"j{at}" for at in range(569, 519, -1)]
@@ -140,17 +143,18 @@ async def until(check):
 
 
 async def test_reading_skips_a_long_history_and_is_limited_and_ends_once_unwatched(monkeypatch):
-    limits = {"MAX_HISTORY_READ_S": 0.01, "MAX_TRACED_JOBS": 2, "_FIRST_ANSWER_S": 0, "_UNWATCHED_S": 0}
+    limits = {"MAX_HISTORY_READ_S": 0.01, "MAX_WATCHED_JOBS": 2, "_FIRST_ANSWER_S": 0, "_UNWATCHED_S": 0}
     for name, value in limits.items():
-        monkeypatch.setattr(traces, name, value)
+        monkeypatch.setattr(job_readers, name, value)
     bus = Crowded()
-    kept = traces.Traces(bus)
+    readers = job_readers.JobReaders(bus)
     for name in "abc":
-        trace = await kept.of(job(name, submitted_s=0, history=(attempt(name, started_s=1),)), "vision")
+        reader = await readers.of(job(name, submitted_s=0, history=(attempt(name, started_s=1),)), "vision")
     await until(lambda: len(bus.open) == 6 and min(bus.open) > time.time() - 3600)
-    assert trace.samples.skipped
-    with pytest.raises(traces.Refusal, match="limit"):
-        await kept.of(running("d"), "speech")
-    closing = asyncio.create_task(kept.close_unwatched())
+    assert reader.samples.skipped
+    with pytest.raises(HttpError) as refused:
+        await readers.of(running("d"), "speech")
+    assert refused.value.status == 429
+    closing = asyncio.create_task(readers.close_unwatched())
     await until(lambda: not bus.open)
     closing.cancel()

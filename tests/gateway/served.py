@@ -58,9 +58,9 @@ class Served:
     async def _send(self, messages):
         await self.context.bus.send(messages)
         for (topic, key), value in {(sent.topic, sent.key): sent.value for sent in messages}.items():
-            journal = getattr(self.context.mirror, topic, None)
-            while journal and not _is(journal.rows.get(key), value):
-                await journal.wait(journal.serial)
+            table = getattr(self.context.mirror, topic, None)
+            while table and not _is(table.rows.get(key), value):
+                await table.wait(table.revision)
 
 
 def _is(row, value):
@@ -77,6 +77,7 @@ def serving(address, settings=None, listeners=()):
     settings = settings or GatewaySettings()
 
     async def start(listener):
+        services.push_async_callback(_end_other_tasks)
         bus = await services.enter_async_context(open_bus(address, create=True))
         await bus.create(topics.of_pool("default"))
         context = Context(bus, settings)
@@ -94,6 +95,12 @@ def serving(address, settings=None, listeners=()):
         stack.callback(lambda: asyncio.run_coroutine_threadsafe(services.aclose(), loop).result(60))
         context = asyncio.run_coroutine_threadsafe(start(listener), loop).result(120)
         yield Served(address, url, loop, context, stack)
+
+
+async def _end_other_tasks():
+    """As `asyncio.run` does. sse-starlette leaves one running in each event loop."""
+    for task in asyncio.all_tasks() - {asyncio.current_task()}:
+        await _end(task)
 
 
 async def _end(task):

@@ -9,7 +9,7 @@ from slicewise.bus.protocol import latest
 from slicewise.events.base import AttemptRef, Terms
 from slicewise.events.status import GpuStatus, Rejected, SliceStatus, Tenant, Workload
 from slicewise.events.telemetry import LogChunk
-from slicewise_gateway.app import openapi_document
+from slicewise_gateway.api.app import Api
 from slicewise_gateway.dashboard import routes as dashboard_routes
 from tests.control.views import array, job, node
 from tests.gateway.served import events_in
@@ -17,13 +17,13 @@ from tests.gateway.served import events_in
 pytestmark = pytest.mark.usefixtures("impatient")
 ROUTES = [
     (method.upper(), path, operation)
-    for path, operations in openapi_document()["paths"].items()
+    for path, operations in Api().openapi()["paths"].items()
     for method, operation in operations.items()
 ] + [
     # The dashboard's are not in the document.
     (
         "GET",
-        route.path,
+        f"/v1/dashboard{route.path}",
         {"tags": [], "parameters": [{"name": name, "in": "query"} for name in ("key", "tenant")]},
     )
     for route in dashboard_routes.router.routes

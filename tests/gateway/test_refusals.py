@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from slicewise.events.requests import MAX_REQUEST_BYTES
-from slicewise_gateway.auth import rate_limits as throttle
-from slicewise_gateway.server import uvicorn_server as server
+from slicewise_gateway.auth import rate_limits
+from slicewise_gateway.server import uvicorn_server
 from slicewise_gateway.settings import GatewaySettings
 from tests.control.views import job, node
 from tests.e2e.cluster import eventually
@@ -115,7 +115,7 @@ def test_a_large_body_is_refused_before_it_has_arrived(shared, rest):
 
 
 def test_a_connection_that_never_finishes_its_headers_is_closed(shared, monkeypatch):
-    monkeypatch.setattr(server, "MAX_SILENCE_S", 0.05)
+    monkeypatch.setattr(uvicorn_server, "MAX_HEADERS_S", 0.05)
     with connect(shared[0]) as connection, suppress(ConnectionError):
         connection.sendall(b"GET /v1/me HTTP/1.1\r\n")
         assert connection.recv(1) == b""
@@ -131,8 +131,8 @@ def test_small_answers_are_not_held_back(gateway):
 
 
 def test_one_tenants_flood_leaves_the_others_alone(shared, monkeypatch):
-    monkeypatch.setattr(throttle, "MAX_BURST_REQUESTS", 3)
-    monkeypatch.setattr(throttle, "MAX_REQUESTS_PER_S", 0.001)
+    monkeypatch.setattr(rate_limits, "MAX_BURST_REQUESTS", 3)
+    monkeypatch.setattr(rate_limits, "MAX_REQUESTS_PER_S", 0.001)
     eager, calm = (shared[0].http(shared[0].token(name)) for name in ("eager", "calm"))
     assert [eager.get("/v1/me").status_code for _ in range(4)] == [200, 200, 200, 429]
     assert eager.get("/v1/me").headers["retry-after"] == "1"
@@ -144,7 +144,7 @@ def test_one_tenants_flood_leaves_the_others_alone(shared, monkeypatch):
     [("MAX_OPEN_REQUESTS", "/v1/events/jobs"), ("MAX_OPEN_LOGS", "/v1/jobs/a/logs?follow=1")],
 )
 def test_open_streams_are_limited_until_they_close(shared, monkeypatch, limit, url):
-    monkeypatch.setattr(throttle, limit, 2)
+    monkeypatch.setattr(rate_limits, limit, 2)
     http = shared[0].http(shared[0].token(name := limit.lower()))
     shared[0].publish(job("a", tenant=name))
 

@@ -17,9 +17,8 @@ from slicewise.events.telemetry import LogChunk
 from slicewise.log_reader import LogReader
 from slicewise_gateway.api import streams
 from slicewise_gateway.api.change_events import ChangeEvents
-from slicewise_gateway.mirror import pages as listing
-from slicewise_gateway.mirror import table as journal
-from slicewise_gateway.mirror.job_table import JobIndex, JobRow
+from slicewise_gateway.mirror import pages, table
+from slicewise_gateway.mirror.job_table import AllJobs, JobRow
 from tests.control.views import array, job
 from tests.gateway.served import events_in, up_to
 
@@ -74,7 +73,7 @@ def test_logs_resume_without_a_repeat_and_end_with_the_job(gateway, http):
 def test_a_quiet_stream_is_kept_alive(http, monkeypatch):
     monkeypatch.setattr(streams, "KEEP_ALIVE_S", 0.01)
     with http.stream("GET", "/v1/events/nodes") as response:
-        assert ":" in response.iter_lines()
+        assert any(line.startswith(":") for line in response.iter_lines())
 
 
 def test_revoking_a_token_ends_its_open_streams(gateway, monkeypatch):
@@ -116,7 +115,7 @@ def test_pages_follow_each_other_while_jobs_come_and_go(gateway, http, monkeypat
     assert ids + page(cursor=cursor, array="s")[0] == [found.id for found in members]
     assert page(state="failed", order="newest", limit=2)[0] == ["s.11", "s.9"]
     assert page(workload="x", limit=1) == (["other"], None)
-    monkeypatch.setattr(listing, "MAX_PAGE_BYTES", 1)
+    monkeypatch.setattr(pages, "MAX_PAGE_BYTES", 1)
     monkeypatch.setenv("SLICEWISE_TOKEN", http.headers["authorization"].split()[1])
     with Client(gateway.url) as client:
         assert (page()[0], len(client.jobs())) == (["s.1"], 11)
@@ -127,13 +126,13 @@ def row(name, state="queued"):
 
 
 def test_deletions_free_the_mirror(monkeypatch):
-    monkeypatch.setattr(journal, "MAX_DELETIONS_KEPT", 5)
-    index = JobIndex()
+    monkeypatch.setattr(table, "MAX_DELETIONS_KEPT", 5)
+    index = AllJobs()
     for number in range(200):
         index.put((added := row(f"j{number}")).key, added)
         index.remove(added.key)
-    for shelf in (index, index.by_tenant["default"]):
-        assert (shelf.rows, list(shelf.order), len(shelf.since(0)[0])) == ({}, [], 5)
+    for jobs in (index, index.by_tenant["default"]):
+        assert (jobs.rows, list(jobs.order), len(jobs.since(0)[0])) == ({}, [], 5)
 
 
 STEPS = st.lists(
@@ -146,11 +145,11 @@ def test_a_reader_at_any_pace_ends_up_with_what_the_mirror_has(steps):
     """The gateway's writer and the client's reader, joined by a queue that holds nothing back."""
 
     async def run():
-        shelf, turns, seen = JobIndex(), asyncio.Semaphore(0), {}
+        jobs, turns, seen = AllJobs(), asyncio.Semaphore(0), {}
 
         async def events():
             reader = EventReader()
-            async for part in ChangeEvents("job", shelf, EVERYTHING, lambda found: found.value).parts(""):
+            async for part in ChangeEvents("job", jobs, EVERYTHING, lambda found: found.value).parts(""):
                 await turns.acquire()
                 for event in reader.events(part):
                     yield event
@@ -161,18 +160,18 @@ def test_a_reader_at_any_pace_ends_up_with_what_the_mirror_has(steps):
                     turns.release()
                     await asyncio.sleep(0)
                 elif state:
-                    shelf.put(f"default/default/{name}", row(name, state))
+                    jobs.put(f"default/default/{name}", row(name, state))
                 else:
-                    shelf.remove(f"default/default/{name}")
+                    jobs.remove(f"default/default/{name}")
             for _ in range(100):
                 turns.release()
-            wanted = {key: found.job() for key, found in shelf.rows.items()}
+            wanted = {key: found.job() for key, found in jobs.rows.items()}
             async with asyncio.timeout(20):
                 while {key: found for key, found in seen.items() if found} != wanted:
                     seen |= await feed.changes(20)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(journal, "MAX_DELETIONS_KEPT", 1)
+        patch.setattr(table, "MAX_DELETIONS_KEPT", 1)
         asyncio.run(run())
 
 
@@ -189,5 +188,5 @@ def test_any_cursor_or_position_is_taken_or_refused(text):
     position = LogReader(job("a"), text).position
     assert LogReader(job("a"), position).position == position
     with pytest.raises(BadInput):
-        listing.order_at(text)
-    assert listing.order_at(listing.cursor_at((1.0, 2, text))) == (1.0, 2, text)
+        pages.order_at(text)
+    assert pages.order_at(pages.cursor_at((1.0, 2, text))) == (1.0, 2, text)

@@ -1,14 +1,15 @@
-"""A journal as server-sent events: `reset`, the present rows, `synced`, and then each change."""
+"""A table's changes as server-sent events: `reset`, the present rows, `synced`, and then each change."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Container, Iterator, Set
+import re
+from collections.abc import Callable, Container, Iterator, Set
 from dataclasses import dataclass
 from typing import Generic
 
 import orjson
 
-from slicewise_gateway.api.streams import event
-from slicewise_gateway.mirror.table import Journal, R
+from slicewise_gateway.api.streams import Parts, event
+from slicewise_gateway.mirror.table import R, Table
 
 _KEYS_AT_ONCE = 500
 _PART_BYTES = 64 * 1024
@@ -16,66 +17,64 @@ _PART_BYTES = 64 * 1024
 
 @dataclass
 class ChangeEvents(Generic[R]):
-    """It holds only a serial. A reader that falls behind gets each row's latest state, once."""
+    """It holds only a revision. A reader that falls behind gets each row's latest state, once."""
 
     name: str
-    journal: Journal[R]
+    table: Table[R]
     keys: Container[str]
     show: Callable[[R], bytes]
-    series: str = ""
-    """What positions count. Without it a stream cannot be resumed, and its events have no ids."""
-    at_first: Callable[[R], bool] = lambda _: True
+    epoch: str = ""
+    """The first part of events' ids. Without it a stream cannot be resumed."""
+    is_initial: Callable[[R], bool] = lambda _: True
     """Which of the present rows are sent."""
 
-    async def parts(self, position: str) -> AsyncGenerator[bytes, None]:
-        serial = self._serial_at(position)
+    async def parts(self, position: str = "") -> Parts:
+        revision = self._revision_at(position)
         while True:
-            async for part in self._until_behind(serial):
+            async for part in self._until_compacted(revision):
                 yield part
-            serial = None
+            revision = None
 
-    async def _until_behind(self, serial: int | None) -> AsyncGenerator[bytes, None]:
-        """It ends if the journal forgets a deletion that the reader has not had."""
-        journal, began, is_synced = self.journal, serial or 0, False
-        if serial is None:
+    async def _until_compacted(self, revision: int | None) -> Parts:
+        """It ends if compaction drops a deletion that the reader has not had."""
+        table, began, is_synced = self.table, revision or 0, False
+        if revision is None:
             yield event("reset")
-            began, serial = journal.serial, 0
+            began, revision = table.revision, 0
             if isinstance(self.keys, Set):
-                serial = began
-                for part in self._joined(list(self.keys), began):
+                revision = began
+                for part in self._batches(list(self.keys), began):
                     yield part
-        while max(serial, began) >= journal.forgotten_serial:
-            keys, serial = journal.since(serial, _KEYS_AT_ONCE)
+        while max(revision, began) >= table.compacted_revision:
+            keys, revision = table.since(revision, _KEYS_AT_ONCE)
             is_sent = False
-            for part in self._joined(keys, began):
+            for part in self._batches(keys, began):
                 is_sent = True
                 yield part
-            if serial == journal.serial and (is_sent or not is_synced):
+            if revision == table.revision and (is_sent or not is_synced):
                 is_synced = True
-                yield event("synced", position=self.series and f"{self.series}.{serial}")
+                yield event("synced", position=self.epoch and f"{self.epoch}.{revision}")
             await asyncio.sleep(0)
-            await journal.wait(serial)
+            await table.wait(revision)
 
-    def _serial_at(self, position: str) -> int | None:
-        series, _, serial = position.rpartition(".")
-        if not (
-            series and series == self.series and serial.isascii() and serial.isdigit() and len(serial) < 19
-        ):
-            return None
-        return int(serial) if self.journal.forgotten_serial <= int(serial) <= self.journal.serial else None
+    def _revision_at(self, position: str) -> int | None:
+        found = re.fullmatch(rf"{re.escape(self.epoch)}\.([0-9]{{1,18}})", position)
+        if found and self.table.compacted_revision <= int(found[1]) <= self.table.revision:
+            return int(found[1])
+        return None
 
-    def _joined(self, keys: list[str], began: int) -> Iterator[bytes]:
+    def _batches(self, keys: list[str], began: int) -> Iterator[bytes]:
         part = bytearray()
         for key in keys:
             if key in self.keys:
-                part += self._event(key, is_news=self.journal.serial_of(key) > began)
+                part += self._event(key, is_change=self.table.revision_of(key) > began)
             if len(part) >= _PART_BYTES:
                 yield bytes(part)
                 part.clear()
         if part:
             yield bytes(part)
 
-    def _event(self, key: str, is_news: bool) -> bytes:
-        if (row := self.journal.rows.get(key)) is None:
-            return event("gone", orjson.dumps({"key": key})) if is_news else b""
-        return event(self.name, self.show(row)) if is_news or self.at_first(row) else b""
+    def _event(self, key: str, is_change: bool) -> bytes:
+        if (row := self.table.rows.get(key)) is None:
+            return event("gone", orjson.dumps({"key": key})) if is_change else b""
+        return event(self.name, self.show(row)) if is_change or self.is_initial(row) else b""

@@ -1,25 +1,21 @@
-"""What routes depend on."""
+"""What all requests share, and the dependency that tells who sent one."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import nullcontext
 from typing import Annotated
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from slicewise.backends.bus_link import BusLink
 from slicewise.bus.protocol import Bus
-from slicewise_gateway.auth.authenticator import Credentials, Identities
+from slicewise.errors import Unavailable
+from slicewise_gateway.auth.authenticator import Authenticator
 from slicewise_gateway.auth.callers import Caller
-from slicewise_gateway.auth.rate_limits import Throttle
+from slicewise_gateway.auth.rate_limits import TenantLimits
 from slicewise_gateway.mirror.follower import Mirror
 from slicewise_gateway.settings import GatewaySettings
-
-PEER_UID = "peer_uid"
-"""In a request's state, if it came through a Unix socket."""
-AUTHENTICATED = "authenticated"
-"""In a request's state: a function that tells its connection the tenant."""
-_BEARER = HTTPBearer(auto_error=False, scheme_name="token")
 
 
 class Context:
@@ -27,38 +23,31 @@ class Context:
         self.bus = bus
         self.settings = settings
         self.mirror = Mirror()
-        self.identities = Identities(self.mirror.accounts, settings.owner_token)
-        self.throttle = Throttle()
+        self.authenticator = Authenticator(self.mirror.accounts, settings.owner_token)
+        self.limits: defaultdict[str, TenantLimits] = defaultdict(TenantLimits)
         self.link = BusLink(lambda: nullcontext(bus))
 
 
-def context_of(app: FastAPI) -> Context:
-    context: Context = app.state.context
+async def _context(request: Request) -> Context:
+    context: Context = request.app.state.context
     return context
 
 
-async def _context(request: Request) -> Context:
-    return context_of(request.app)
-
-
-async def _credentials(
-    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
-) -> Credentials:
-    return Credentials(bearer.credentials if bearer else None, getattr(request.state, PEER_UID, None))
-
-
 ContextDep = Annotated[Context, Depends(_context)]
-CredentialsDep = Annotated[Credentials, Depends(_credentials)]
+_Bearer = Annotated[
+    HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False, scheme_name="token"))
+]
 
 
-async def _caller(
-    request: Request, context: ContextDep, credentials: CredentialsDep
-) -> AsyncIterator[Caller]:
+async def _caller(request: Request, context: ContextDep, bearer: _Bearer) -> AsyncIterator[Caller]:
     # Without the bus it would not hear that a token is revoked.
-    context.mirror.require_current()
-    caller = await context.identities.caller(credentials)
-    getattr(request.state, AUTHENTICATED)(caller.tenant)
-    with context.throttle.admitting(caller.tenant):
+    if not context.mirror.current.is_set():
+        raise Unavailable("the gateway is not in touch with its bus, or is still reading it; try again")
+    # The server puts `peer_uid` and `set_tenant` into the request's state.
+    token = bearer.credentials if bearer else None
+    caller = await context.authenticator.caller(token, request.state.peer_uid)
+    request.state.set_tenant(caller.tenant)
+    with context.limits[caller.tenant].request():
         yield caller
 
 
@@ -66,8 +55,5 @@ CallerDep = Annotated[Caller, Depends(_caller)]
 """Answers 401, 429 or 503 in the route's place."""
 
 
-async def _operator(caller: CallerDep) -> None:
+async def require_operator(caller: CallerDep) -> None:
     caller.require_operator("do this")
-
-
-for_operators = Depends(_operator)

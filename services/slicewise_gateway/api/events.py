@@ -1,11 +1,13 @@
 """Streams: changes, and jobs' output."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Container
+from collections.abc import AsyncIterator, Container
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi.responses import PlainTextResponse
+from sse_starlette import EventSourceResponse
 
 from slicewise.backends.interface import MAX_FOLLOWED_IDS, Scope
 from slicewise.events.codec import encode
@@ -16,20 +18,20 @@ from slicewise_gateway.api.backend import BackendDep, ScopeDep
 from slicewise_gateway.api.change_events import ChangeEvents
 from slicewise_gateway.api.context import CallerDep, ContextDep
 from slicewise_gateway.api.jobs import NamedDep
-from slicewise_gateway.api.streams import EventStream, PermitDep, TextStream, event
+from slicewise_gateway.api.streams import Parts, StreamDep, event
 
-router = APIRouter(tags=["streams"], default_response_class=EventStream)
+router = APIRouter(tags=["streams"], default_response_class=EventSourceResponse)
 Position = Annotated[str, Header(alias="Last-Event-ID", description="To resume: the last event's id.")]
 Follow = Annotated[bool, Query(description="Go on until the job is over.")]
 
 
 async def _reading_logs(caller: CallerDep, context: ContextDep) -> AsyncIterator[None]:
-    with context.throttle.reading_logs(caller.tenant):
+    with context.limits[caller.tenant].log_reader():
         yield
 
 
 @dataclass(frozen=True, slots=True)
-class _Both:
+class _Intersection:
     first: Container[str]
     second: Container[str]
 
@@ -39,7 +41,9 @@ class _Both:
 
 @router.get("/events/jobs")
 async def job_events(
-    permit: PermitDep,
+    stream: StreamDep,
+    context: ContextDep,
+    caller: CallerDep,
     scope: ScopeDep,
     id: Annotated[
         list[str] | None, Query(max_length=MAX_FOLLOWED_IDS, description="Only these jobs. Repeatable.")
@@ -52,59 +56,58 @@ async def job_events(
 
     Brief states may be skipped. A stream that cannot be resumed begins with `reset` again.
     """
-    mirror = permit.context.mirror
     changes = ChangeEvents(
         "job",
-        permit.caller.jobs(mirror, scope.tenant),
-        set(map(scope.key_of, id)) if id else _Both(IdStarts((start,)), scope),
+        caller.jobs(context.mirror, scope.tenant),
+        set(map(scope.key_of, id)) if id else _Intersection(IdStarts((start,)), scope),
         lambda row: row.value,
-        f"{mirror.epoch}.{scope.tenant or ''}",
+        f"{context.mirror.epoch}.{scope.tenant or ''}",
         lambda row: finished or not row.finished,
     )
-    return EventStream(changes.parts(position), permit)
+    return stream.of_events(changes.parts(position))
 
 
 @router.get("/events/nodes")
-async def node_events(permit: PermitDep, scope: ScopeDep) -> Response:
+async def node_events(stream: StreamDep, context: ContextDep, caller: CallerDep, scope: ScopeDep) -> Response:
     """Follow nodes, as jobs are followed, with `node` events. It always begins with `reset`."""
-    nodes, show = permit.context.mirror.nodes, permit.caller.shown_node
+    nodes, show = context.mirror.nodes, caller.redacted_node
     changes = ChangeEvents("node", nodes, Scope(scope.pool), lambda node: encode(show(node)))
-    return EventStream(changes.parts(""), permit)
+    return stream.of_events(changes.parts())
 
 
 @router.get("/events/tenants")
-async def tenant_events(permit: PermitDep, scope: ScopeDep) -> Response:
+async def tenant_events(stream: StreamDep, context: ContextDep, scope: ScopeDep) -> Response:
     """Follow tenants' terms and use, as nodes are followed, with `tenant` events."""
-    return EventStream(ChangeEvents("tenant", permit.context.mirror.tenants, scope, encode).parts(""), permit)
+    return stream.of_events(ChangeEvents("tenant", context.mirror.tenants, scope, encode).parts())
 
 
-@router.get("/jobs/{id}/logs", response_class=TextStream, dependencies=[Depends(_reading_logs)])
-async def logs(named: NamedDep, backend: BackendDep, permit: PermitDep, follow: Follow = False) -> Response:
+@router.get("/jobs/{id}/logs", response_class=PlainTextResponse, dependencies=[Depends(_reading_logs)])
+async def logs(named: NamedDep, backend: BackendDep, stream: StreamDep, follow: Follow = False) -> Response:
     """Get the output of every attempt, in order, as plain text."""
     job = one_job(named)
 
     async def latest() -> Job:
         return one_job(await backend.find(job))
 
-    async def parts() -> AsyncGenerator[bytes, None]:
+    async def parts() -> Parts:
         async with aclosing(whole(backend.logs(job, follow), latest)) as chunks:
             async for chunk in chunks:
                 yield chunk.data
 
-    return TextStream(parts(), permit)
+    return stream.of_text(parts())
 
 
 @router.get("/jobs/{id}/logs/events", dependencies=[Depends(_reading_logs)])
 async def log_events(
-    named: NamedDep, backend: BackendDep, permit: PermitDep, follow: Follow = False, position: Position = ""
+    named: NamedDep, backend: BackendDep, stream: StreamDep, follow: Follow = False, position: Position = ""
 ) -> Response:
     """Get the output as `log` events, which name their attempts, and then `end`."""
     output = LogReader(job := one_job(named), position)
 
-    async def parts() -> AsyncGenerator[bytes, None]:
+    async def parts() -> Parts:
         async with aclosing(backend.logs(job, follow, output)) as chunks:
             async for chunk in chunks:
                 yield event("log", encode(chunk), output.position)
         yield event("end")
 
-    return EventStream(parts(), permit)
+    return stream.of_events(parts())

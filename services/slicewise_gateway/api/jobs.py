@@ -3,6 +3,7 @@
 import secrets
 from typing import Annotated, Literal
 
+import orjson
 from fastapi import APIRouter, Depends, Path, Query, Response
 
 from slicewise.errors import BadInput
@@ -12,10 +13,10 @@ from slicewise.events.requests import Cancel, Control, Explain, Hold, Release, R
 from slicewise.events.status import Job, JobState
 from slicewise.job_names import Named, check_meant, one_job
 from slicewise_gateway.api.backend import BackendDep, ScopeDep, backend_of, scope_of
-from slicewise_gateway.api.bodies import Fields, many, one
 from slicewise_gateway.api.context import CallerDep, ContextDep
-from slicewise_gateway.api.models import Found, JobPage, Jobs, NewPriority, taking
-from slicewise_gateway.mirror import pages as listing
+from slicewise_gateway.api.inputs import JSON, Fields, body_of
+from slicewise_gateway.api.models import Found, JobPage, Jobs, NewPriority
+from slicewise_gateway.mirror import pages
 from slicewise_gateway.mirror.job_table import JobRow
 
 router = APIRouter(tags=["jobs"])
@@ -39,8 +40,8 @@ async def _to_change(named: NamedDep, scope: ScopeDep) -> Named:
 ToChangeDep = Annotated[Named, Depends(_to_change)]
 
 
-@router.post("/jobs", status_code=201, response_model=Jobs, openapi_extra=taking(Submit))
-async def submit(fields: Fields, caller: CallerDep, context: ContextDep, scope: ScopeDep) -> Response:
+@router.post("/jobs", status_code=201, openapi_extra=body_of(Submit))
+async def submit(fields: Fields, caller: CallerDep, context: ContextDep, scope: ScopeDep) -> Jobs:
     """Submit a job or an array, with the same JSON as on the bus.
 
     It gives the jobs as the pool first saw them, which may be `rejected`. The same id twice is one job.
@@ -50,9 +51,9 @@ async def submit(fields: Fields, caller: CallerDep, context: ContextDep, scope: 
     request = check_request({"pool": pool, "tenant": tenant, "id": secrets.token_hex(8)} | given)
     if not isinstance(request, Submit):
         raise BadInput(f"this route only submits; /openapi.json lists the one for {request.type}")
-    backend = backend_of(caller, context, scope_of(caller, request.pool, request.tenant))
+    backend = await backend_of(caller, context, await scope_of(caller, request.pool, request.tenant))
     caller.require_priority(request.priority)
-    return many("jobs", await backend.submit(request), 201)
+    return Jobs(jobs=await backend.submit(request))
 
 
 @router.get("/jobs", response_model=JobPage)
@@ -64,7 +65,7 @@ async def list_jobs(
     workload: str | None = None,
     array: str | None = None,
     order: Literal["oldest", "newest"] = "oldest",
-    limit: Annotated[int, Query(ge=1, le=listing.MAX_PAGE_JOBS)] = 1000,
+    limit: Annotated[int, Query(ge=1, le=pages.MAX_PAGE_JOBS)] = 1000,
     cursor: Annotated[str | None, Query(description="The page before's `next`.")] = None,
 ) -> Response:
     """List jobs in the order of their submission, finished ones too."""
@@ -77,68 +78,68 @@ async def list_jobs(
             and (array is None or array == row.array)
         )
 
-    shelf = caller.jobs(context.mirror, scope.tenant)
-    values, following = await listing.page(shelf, is_wanted, limit, cursor, order == "newest")
-    return many("jobs", values, next=following)
+    table = caller.jobs(context.mirror, scope.tenant)
+    values, next_cursor = await pages.page(table, is_wanted, limit, cursor, order == "newest")
+    # The jobs are JSON already, and are not parsed again.
+    body = orjson.dumps({"jobs": list(map(orjson.Fragment, values)), "next": next_cursor})
+    return Response(body, media_type=JSON)
 
 
-@router.get("/find", response_model=Found)
+@router.get("/find")
 async def find(
     name: Annotated[
         str, Query(description="The id of a job or an array, or 8 or more characters of a generated id.")
     ],
     backend: BackendDep,
-) -> Response:
+) -> Found:
     """Find the one job, or an array's jobs in order."""
     named = await backend.find(name)
-    return many("jobs", named.jobs, id=named.id)
+    return Found(jobs=named.jobs, id=named.id)
 
 
-@router.get("/jobs/{id}", response_model=Job)
-async def get_job(named: NamedDep) -> Response:
+@router.get("/jobs/{id}")
+async def get_job(named: NamedDep) -> Job:
     """Get one job."""
-    return one(one_job(named))
+    return one_job(named)
 
 
-@router.post("/jobs/{id}/cancel", response_model=Jobs)
-async def cancel(named: ToChangeDep, backend: BackendDep) -> Response:
+@router.post("/jobs/{id}/cancel")
+async def cancel(named: ToChangeDep, backend: BackendDep) -> Jobs:
     """End a job or an array. A running job takes a moment more to end."""
-    return many("jobs", await _ask(backend, Cancel, named))
+    return Jobs(jobs=await _ask(backend, Cancel, named))
 
 
-@router.post("/jobs/{id}/hold", response_model=Jobs)
-async def hold(named: ToChangeDep, caller: CallerDep, backend: BackendDep) -> Response:
+@router.post("/jobs/{id}/hold")
+async def hold(named: ToChangeDep, caller: CallerDep, backend: BackendDep) -> Jobs:
     """Keep a job or an array from starting. A running job is stopped only if it checkpoints."""
-    return many("jobs", await _ask(backend, Hold, named, as_tenant=not caller.operator))
+    return Jobs(jobs=await _ask(backend, Hold, named, as_tenant=not caller.operator))
 
 
-@router.post("/jobs/{id}/release", response_model=Jobs)
-async def release(named: ToChangeDep, caller: CallerDep, backend: BackendDep) -> Response:
+@router.post("/jobs/{id}/release")
+async def release(named: ToChangeDep, caller: CallerDep, backend: BackendDep) -> Jobs:
     """Let a held job or array start."""
     caller.require_change(named.jobs, held=False)
     jobs = await _ask(backend, Release, named, as_tenant=not caller.operator)
     # An operator may have come in between.
     caller.require_change(jobs, held=False)
-    return many("jobs", jobs)
+    return Jobs(jobs=jobs)
 
 
-@router.post("/jobs/{id}/reprioritise", response_model=Jobs, openapi_extra=taking(NewPriority))
-async def reprioritise(
-    named: ToChangeDep, fields: Fields, caller: CallerDep, backend: BackendDep
-) -> Response:
+@router.post("/jobs/{id}/reprioritise", openapi_extra=body_of(NewPriority))
+async def reprioritise(named: ToChangeDep, fields: Fields, caller: CallerDep, backend: BackendDep) -> Jobs:
     """Give a job or an array another priority."""
     caller.require_priority(priority := validate(NewPriority, fields).priority)
     caller.require_change(named.jobs, priority=priority)
     jobs = await _ask(backend, Reprioritise, named, priority=priority, as_tenant=not caller.operator)
     caller.require_change(jobs, priority=priority)
-    return many("jobs", jobs)
+    return Jobs(jobs=jobs)
 
 
-@router.post("/jobs/{id}/explain", response_model=Job)
-async def explain(named: NamedDep, backend: BackendDep) -> Response:
+@router.post("/jobs/{id}/explain")
+async def explain(named: NamedDep, backend: BackendDep) -> Job:
     """Get one job; if it waits, with a fresh `standing` in the queue."""
     job = one_job(named)
-    return one((await _ask(backend, Explain, Named(job.id, [job])))[0])
+    return (await _ask(backend, Explain, Named(job.id, [job])))[0]
 
 
 async def _ask(backend: BackendDep, kind: type[Control], named: Named, **fields: object) -> list[Job]:

@@ -1,6 +1,6 @@
 """The bodies of requests and responses that are not events of the bus."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -49,12 +49,6 @@ class NewAccount(AccountChanges):
 
 
 BODIES = Submit, NewPriority, NodePart, NodeDrain, NewTerms, Slowdowns, NewAccount, AccountChanges
-
-
-def taking(body: type[Event]) -> dict[str, Any]:
-    """For the OpenAPI document. Routes read their bodies themselves, once they know who sent them."""
-    schema = {"$ref": f"#/components/schemas/{body.__name__}"}
-    return {"requestBody": {"content": {"application/json": {"schema": schema}}}}
 
 
 class Problem(BaseModel):

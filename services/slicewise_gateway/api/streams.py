@@ -1,115 +1,82 @@
-"""Responses that go on. Each ends when its reader leaves, its token is revoked, or the bus is lost."""
+"""Streaming responses. Each ends when its reader leaves, its token is revoked, or the bus is lost."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
-from dataclasses import dataclass
 from typing import Annotated
 
+import anyio
 import orjson
-from fastapi import Depends, Response
-from starlette.types import Receive, Scope, Send
+from fastapi import Depends
+from fastapi.responses import StreamingResponse
+from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from slicewise.bus.runner import first_of
-from slicewise.errors import SlicewiseError, Unavailable
-from slicewise_gateway.api.context import CallerDep, Context, ContextDep, CredentialsDep
-from slicewise_gateway.auth.authenticator import Credentials
+from slicewise.errors import SlicewiseError
+from slicewise_gateway.api.context import CallerDep, Context, ContextDep
 from slicewise_gateway.auth.callers import Caller
 from slicewise_gateway.errors import status_of
 
 KEEP_ALIVE_S: float = 15
+Parts = AsyncGenerator[bytes, None]
 
 
 def event(name: str, data: bytes = b"{}", position: str = "") -> bytes:
-    """`data` is JSON, in which a line break can only be white space."""
-    data = data.replace(b"\n", b" ").replace(b"\r", b" ")
-    place = f"id: {position}\n" if position else ""
-    return f"event: {name}\n{place}data: ".encode() + data + b"\n\n"
+    """`data` is JSON, in which a line break can only be white space. Clients expect it on one line."""
+    line = data.replace(b"\n", b" ").replace(b"\r", b" ").decode()
+    return ServerSentEvent(line, event=name, id=position or None, sep="\n").encode()
 
 
-@dataclass(frozen=True, slots=True)
-class Permit:
-    """A caller's leave to read on."""
-
-    context: Context
-    credentials: Credentials
-    caller: Caller
-
-    async def keep(self) -> None:
-        """Raises once it has lapsed."""
-        await first_of(self._while_unchanged(), self._while_in_touch())
-
-    async def _while_unchanged(self) -> None:
-        accounts = self.context.mirror.accounts
-        while True:
-            serial = accounts.serial
-            if await self.context.identities.caller(self.credentials) != self.caller:
-                raise Unavailable("your account has changed; connect again")
-            await accounts.wait(serial)
-
-    async def _while_in_touch(self) -> None:
-        await self.context.mirror.lost.wait()
-        raise Unavailable("the gateway has lost touch with its bus; connect again")
-
-
-async def _permit(context: ContextDep, credentials: CredentialsDep, caller: CallerDep) -> Permit:
-    return Permit(context, credentials, caller)
-
-
-PermitDep = Annotated[Permit, Depends(_permit)]
-
-
-class TextStream(Response):
+class Stream:
     """A part is made only once the reader has taken the one before, so a slow reader costs no memory."""
 
-    media_type = "text/plain"
+    def __init__(self, context: Context, caller: Caller) -> None:
+        self._context = context
+        self._caller = caller
+        self._writer, self._reader = anyio.create_memory_object_stream[bytes]()
+        self._task: asyncio.Task[None] | None = None
 
-    def __init__(self, parts: AsyncGenerator[bytes, None], permit: Permit, status_code: int = 200) -> None:
-        self._parts = parts
-        self._permit = permit
-        self.status_code = status_code
-        self.background = None
+    def of_events(self, parts: Parts) -> EventSourceResponse:
+        def last(error: SlicewiseError) -> bytes:
+            return event("error", orjson.dumps({"error": str(error), "status": status_of(error)}))
+
+        return EventSourceResponse(self._relay(parts, last), ping=KEEP_ALIVE_S, sep="\n")
+
+    def of_text(self, parts: Parts) -> StreamingResponse:
+        body = self._relay(parts, lambda error: f"\n[cut short: {error}]\n".encode())
         # Proxies such as nginx would otherwise hold the parts back.
-        self.init_headers({"X-Accel-Buffering": "no"})
+        return StreamingResponse(body, headers={"X-Accel-Buffering": "no"}, media_type="text/plain")
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        last = b""
-        try:
-            await first_of(self._pump(send), self._permit.keep(), self._keep_alive(send), _left(receive))
-        except SlicewiseError as error:
-            last = self._last_words(error)
-        await send({"type": "http.response.body", "body": last})
+    async def aclose(self) -> None:
+        with self._writer, self._reader:
+            if self._task:
+                self._task.cancel()
+                await asyncio.wait([self._task])
 
-    async def _pump(self, send: Send) -> None:
-        async with aclosing(self._parts) as parts:
-            async for part in parts:
-                await _write(send, part)
+    async def _relay(self, parts: Parts, last: Callable[[SlicewiseError], bytes]) -> Parts:
+        # Starlette cancels a body again and again, which would keep a reader of the bus from closing.
+        self._task = asyncio.create_task(self._write(parts, last))
+        async for part in self._reader:
+            yield part
+        await self._task
 
-    async def _keep_alive(self, send: Send) -> None:
-        """Text has no room for it."""
-        await asyncio.Future()
+    async def _write(self, parts: Parts, last: Callable[[SlicewiseError], bytes]) -> None:
+        async def copy() -> None:
+            async with aclosing(parts):
+                async for part in parts:
+                    await self._writer.send(part)
 
-    def _last_words(self, error: SlicewiseError) -> bytes:
-        return f"\n[cut short: {error}]\n".encode()
-
-
-class EventStream(TextStream):
-    media_type = "text/event-stream"
-
-    async def _keep_alive(self, send: Send) -> None:
-        while True:
-            await asyncio.sleep(KEEP_ALIVE_S)
-            await _write(send, b":\n\n")
-
-    def _last_words(self, error: SlicewiseError) -> bytes:
-        return event("error", orjson.dumps({"error": str(error), "status": status_of(error)}))
+        with self._writer:
+            try:
+                revoked = self._context.authenticator.raise_when_changed(self._caller)
+                await first_of(copy(), revoked, self._context.mirror.raise_when_lost())
+            except SlicewiseError as error:
+                await self._writer.send(last(error))
 
 
-async def _write(send: Send, part: bytes) -> None:
-    await send({"type": "http.response.body", "body": part, "more_body": True})
+async def _stream(context: ContextDep, caller: CallerDep) -> AsyncIterator[Stream]:
+    async with aclosing(Stream(context, caller)) as stream:
+        yield stream
 
 
-async def _left(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
+StreamDep = Annotated[Stream, Depends(_stream)]

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from slicewise_gateway.errors import problem
+from slicewise_gateway.errors import error_response
 
 _SAFE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
@@ -18,7 +18,7 @@ _SAFE_HEADERS = {
 }
 
 
-class Guard:
+class CrossSiteMiddleware:
     def __init__(self, app: ASGIApp, allowed_hosts: Collection[str]) -> None:
         self._app = app
         self._allowed_hosts = {"localhost", *allowed_hosts}
@@ -31,10 +31,10 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        cause = self._objection(scope) if scope["type"] == "http" else ""
-        await (problem(403, cause) if cause else self._app)(scope, receive, send_safely)
+        cause = self._why_refused(scope) if scope["type"] == "http" else ""
+        await (error_response(403, cause) if cause else self._app)(scope, receive, send_safely)
 
-    def _objection(self, scope: Scope) -> str:
+    def _why_refused(self, scope: Scope) -> str:
         headers = Headers(scope=scope)
         host = headers.get("host", "").lower()
         if not self._is_own(name := _name_in(host)):
@@ -48,7 +48,7 @@ class Guard:
         return ""
 
     def _is_own(self, name: str) -> bool:
-        """A stranger can point a name at this machine, and so share its origin. Not so an address."""
+        """Anyone can point a DNS name at this machine, and so share its origin. An address is safe."""
         try:
             ipaddress.ip_address(name)
         except ValueError:

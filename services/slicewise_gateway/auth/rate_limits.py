@@ -1,80 +1,62 @@
-"""Keeps one tenant from taking the gateway for itself."""
+"""Keeps one tenant from taking the gateway for itself. Each gateway counts for itself."""
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 
-from slicewise_gateway.errors import Refusal
+from slicewise_gateway.errors import HttpError
 
 MAX_REQUESTS_PER_S = 200
-"""For each tenant, at each gateway."""
 MAX_BURST_REQUESTS = 1000
 MAX_OPEN_REQUESTS = 256
-"""For each tenant, at each gateway. Streams count."""
+"""Streams count."""
 MAX_OPEN_LOGS = 64
 """Of those. Each is a reader of the bus."""
 _ACCOUNT_GAP_S = 0.2
 
 
-@dataclass(slots=True)
-class _Use:
-    spent: float = 0
-    counted_s: float = field(default_factory=time.monotonic)
-    open: int = 0
-    open_logs: int = 0
-    scanning: asyncio.Lock = field(default_factory=asyncio.Lock)
-    changing_account: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
-class Throttle:
+class TenantLimits:
     def __init__(self) -> None:
-        self._uses: defaultdict[str, _Use] = defaultdict(_Use)
+        self.bus_search = asyncio.Lock()
+        """Held while the bus is searched for a request that no pool has answered."""
+        self._account_change = asyncio.Lock()
+        self._open = Counter[str]()
+        self._bucket = 0.0
+        """A leaky bucket: each request adds one."""
+        self._leaked_s = time.monotonic()
 
-    @contextmanager
-    def admitting(self, tenant: str) -> Iterator[None]:
-        use, now_s = self._uses[tenant], time.monotonic()
-        use.spent, use.counted_s = max(0, use.spent - (now_s - use.counted_s) * MAX_REQUESTS_PER_S), now_s
-        if use.spent + 1 > MAX_BURST_REQUESTS:
-            raise Refusal(
+    def request(self) -> AbstractContextManager[None]:
+        now_s = time.monotonic()
+        self._bucket = max(0, self._bucket - (now_s - self._leaked_s) * MAX_REQUESTS_PER_S)
+        self._leaked_s = now_s
+        if self._bucket + 1 > MAX_BURST_REQUESTS:
+            raise HttpError(
                 429,
-                f"tenant {tenant} has sent more than {MAX_REQUESTS_PER_S} requests a second; "
+                f"your tenant has sent more than {MAX_REQUESTS_PER_S} requests a second; "
                 "slow down, submit an array, or follow /v1/events/jobs in place of polling",
             )
-        if use.open >= MAX_OPEN_REQUESTS:
-            raise Refusal(
-                429,
-                f"tenant {tenant} has {MAX_OPEN_REQUESTS} requests and streams open, which is the limit; "
-                "close some, and follow many jobs with one stream",
-            )
-        use.spent += 1
-        use.open += 1
-        try:
-            yield
-        finally:
-            use.open -= 1
+        self._bucket += 1
+        fix = "close some, and follow many jobs with one stream"
+        return self._counted("requests and streams", MAX_OPEN_REQUESTS, fix)
 
-    @contextmanager
-    def reading_logs(self, tenant: str) -> Iterator[None]:
-        if (use := self._uses[tenant]).open_logs >= MAX_OPEN_LOGS:
-            raise Refusal(
-                429, f"tenant {tenant} is reading {MAX_OPEN_LOGS} logs, which is the limit; close some"
-            )
-        use.open_logs += 1
-        try:
-            yield
-        finally:
-            use.open_logs -= 1
+    def log_reader(self) -> AbstractContextManager[None]:
+        return self._counted("logs", MAX_OPEN_LOGS, "close some")
 
     @asynccontextmanager
-    async def changing_account(self, tenant: str) -> AsyncIterator[None]:
+    async def account_change(self) -> AsyncIterator[None]:
         """One at a time and with gaps, or a tenant could keep the lease from operators."""
-        async with self._uses[tenant].changing_account:
+        async with self._account_change:
             await asyncio.sleep(_ACCOUNT_GAP_S)
             yield
 
-    def scanning(self, tenant: str) -> asyncio.Lock:
-        """Held while the bus is searched for a request that no pool has answered."""
-        return self._uses[tenant].scanning
+    @contextmanager
+    def _counted(self, kind: str, limit: int, fix: str) -> Iterator[None]:
+        if self._open[kind] >= limit:
+            raise HttpError(429, f"your tenant has {limit} {kind} open, which is the limit; {fix}")
+        self._open[kind] += 1
+        try:
+            yield
+        finally:
+            self._open[kind] -= 1

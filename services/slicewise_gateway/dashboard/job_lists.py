@@ -2,19 +2,16 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections import OrderedDict
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Self
 
-import orjson
 from sortedcontainers import SortedList
 
 from slicewise.queue_order import Queue
-from slicewise_gateway.mirror.job_table import JobIndex, JobRow, Order, Shelf
+from slicewise_gateway.mirror.job_table import JobRow, JobTable, Order
 
 MAX_KEPT_SEARCHES = 32
-MAX_SEARCHED_CHARS = 1000
-"""Of each job's command."""
 _JOBS_PER_TURN = 500
 
 
@@ -24,30 +21,34 @@ class Search:
     state: str = ""
     tenant: str = ""
 
+    def matches(self, row: JobRow) -> bool:
+        is_in_filter = self.state in ("", row.state) and self.tenant in ("", row.tenant)
+        return is_in_filter and all(word in row.searched_text for word in self.words)
+
 
 class _Follower(ABC):
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, table: JobTable) -> None:
+        self._table = table
         self._lock = asyncio.Lock()
         self._start()
 
     def _start(self) -> None:
-        self._serial: int = 0
-        self._forgotten_at_start: int = self._shelf.forgotten_serial
+        self._revision: int = 0
+        self._compacted_at_start: int = self._table.compacted_revision
         self._clear()
 
-    async def catch_up(self) -> None:
+    async def updated(self) -> Self:
         """In turns, so that a long history holds up no other request."""
         async with self._lock:
             while True:
                 # It has missed a deletion.
-                if self._shelf.forgotten_serial > max(self._serial, self._forgotten_at_start):
+                if self._table.compacted_revision > max(self._revision, self._compacted_at_start):
                     self._start()
-                keys, self._serial = self._shelf.since(self._serial, _JOBS_PER_TURN)
+                keys, self._revision = self._table.since(self._revision, _JOBS_PER_TURN)
                 for key in keys:
-                    self._take(key, self._shelf.rows.get(key))
+                    self._take(key, self._table.rows.get(key))
                 if len(keys) < _JOBS_PER_TURN:
-                    return
+                    return self
                 await asyncio.sleep(0)
 
     @abstractmethod
@@ -69,9 +70,9 @@ class Unfinished(_Follower):
 
 
 class Matches(_Follower):
-    def __init__(self, shelf: Shelf, is_wanted: Callable[[JobRow], bool]) -> None:
-        self._is_wanted = is_wanted
-        super().__init__(shelf)
+    def __init__(self, table: JobTable, search: Search) -> None:
+        self._search = search
+        super().__init__(table)
 
     def _clear(self) -> None:
         self.order: SortedList[Order] = SortedList()
@@ -80,49 +81,14 @@ class Matches(_Follower):
     def _take(self, key: str, row: JobRow | None) -> None:
         if key in self.by_key:
             self.order.remove(self.by_key.pop(key))
-        if row and self._is_wanted(row):
+        if row and self._search.matches(row):
             self.by_key[key] = row.order
             self.order.add(row.order)
 
 
 class JobLists:
-    """A list is made from one caller's shelf, so it can hold nothing that the caller may not see."""
+    """A list is made from one caller's table, so it can hold nothing that the caller may not see."""
 
-    def __init__(self, jobs: JobIndex) -> None:
-        self._unfinished: dict[Shelf, Unfinished] = {}
-        self._matches: OrderedDict[tuple[Shelf, Search], Matches] = OrderedDict()
-        self._texts: dict[str, str] = {}
-        jobs.listeners.append(self._forget_text)
-
-    async def unfinished(self, shelf: Shelf) -> Unfinished:
-        if shelf not in self._unfinished:
-            self._unfinished[shelf] = Unfinished(shelf)
-        await self._unfinished[shelf].catch_up()
-        return self._unfinished[shelf]
-
-    async def matches(self, shelf: Shelf, search: Search) -> Matches:
-        found = self._matches.pop((shelf, search), None) or Matches(shelf, lambda row: self._is(row, search))
-        self._matches[shelf, search] = found
-        if len(self._matches) > MAX_KEPT_SEARCHES:
-            self._matches.popitem(last=False)
-        await found.catch_up()
-        return found
-
-    def _is(self, row: JobRow, search: Search) -> bool:
-        if search.state not in ("", row.state) or search.tenant not in ("", row.tenant):
-            return False
-        if search.words and row.key not in self._texts:
-            self._texts[row.key] = _searched_text(row)
-        return all(word in self._texts[row.key] for word in search.words)
-
-    def _forget_text(self, key: str) -> None:
-        self._texts.pop(key, None)
-
-
-def _searched_text(row: JobRow) -> str:
-    # Several times quicker than making a `Job`.
-    job = orjson.loads(row.value)
-    places = (place for attempt in job["history"] for place in (attempt["place"], *attempt.get("peers", ())))
-    command = " ".join(job["command"])[:MAX_SEARCHED_CHARS]
-    nodes = {place["node"] for place in places}
-    return " ".join((row.key, row.state, row.workload, job["reason"], command, *nodes)).casefold()
+    def __init__(self) -> None:
+        self.unfinished = cache(Unfinished)
+        self.matches = lru_cache(MAX_KEPT_SEARCHES)(Matches)

@@ -12,12 +12,12 @@ from slicewise.errors import SlicewiseError
 from slicewise.events.status import Job
 from slicewise_gateway.dashboard.curves import Curves
 from slicewise_gateway.dashboard.output_tail import OutputTail
-from slicewise_gateway.errors import Refusal
+from slicewise_gateway.errors import HttpError
 
 MAX_HISTORY_READ_S = 20
 """On Kafka a job shares its partition with many others. After this long, reading skips to recent records."""
-MAX_TRACED_JOBS = 64
-MAX_TRACED_JOBS_EACH = 16
+MAX_WATCHED_JOBS = 64
+MAX_WATCHED_JOBS_EACH = 16
 """For one tenant's viewers."""
 _RECENT_S = 600
 _CLOCK_SLACK_S = 60
@@ -26,8 +26,8 @@ _FIRST_ANSWER_S = 0.25
 _RETRY_S = 3
 
 
-class Reading:
-    """Of one topic. `is_whole` may end it before the topic's end is reached."""
+class TopicReader:
+    """Reads a job's records of one topic. `is_complete` may end it before the topic's end is reached."""
 
     def __init__(
         self,
@@ -35,11 +35,11 @@ class Reading:
         topic: str,
         job: Job,
         take: Callable[[list[Record]], None],
-        is_whole: Callable[[], bool] = bool,
+        is_complete: Callable[[], bool] = bool,
     ) -> None:
         self._open = partial(bus.reader, topic, key=job.key)
         self._take = take
-        self._is_whole = is_whole
+        self._is_complete = is_complete
         self._since_s = max(job.submitted_s, job.history[0].started_s or 0) - _CLOCK_SLACK_S
         self.caught_up = asyncio.Event()
         self.skipped = False
@@ -47,7 +47,7 @@ class Reading:
         self.task = asyncio.create_task(self._keep_reading())
 
     async def _keep_reading(self) -> None:
-        while not self._is_whole():
+        while not self._is_complete():
             try:
                 await self._read()
             except TimeoutError:
@@ -65,67 +65,67 @@ class Reading:
             async with asyncio.timeout(None if self.skipped else MAX_HISTORY_READ_S):
                 async for records in reader.backlog():
                     self._take(records)
-                    if self._is_whole():
+                    if self._is_complete():
                         return
             self.caught_up.set()
-            while not self._is_whole():
+            while not self._is_complete():
                 self._take(await reader.read(1))
 
 
-class Trace:
+class JobReader:
     def __init__(self, bus: Bus, job: Job, viewer: str) -> None:
         self.viewer = viewer
         self.asked_s = time.monotonic()
         self.curves, self.tail = Curves(), OutputTail(job)
-        self.samples = Reading(
+        self.samples = TopicReader(
             bus, topics.TELEMETRY.name, job, self.curves.take, partial(self.curves.has_all, job)
         )
-        self.forecasts = Reading(bus, topics.FORECASTS.name, job, self.curves.take)
-        self.output = Reading(bus, topics.LOGS.name, job, self.tail.take)
-        self.readings = self.samples, self.forecasts, self.output
+        self.forecasts = TopicReader(bus, topics.FORECASTS.name, job, self.curves.take)
+        self.output = TopicReader(bus, topics.LOGS.name, job, self.tail.take)
+        self.parts = self.samples, self.forecasts, self.output
 
     def close(self) -> None:
-        for reading in self.readings:
-            reading.task.cancel()
+        for part in self.parts:
+            part.task.cancel()
 
 
-class Traces:
+class JobReaders:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._traces: dict[tuple[str, str], Trace] = {}
+        self._readers: dict[tuple[str, str], JobReader] = {}
 
-    async def of(self, job: Job, viewer: str) -> Trace:
+    async def of(self, job: Job, viewer: str) -> JobReader:
         """The job has had an attempt. What has been read so far is there at once."""
-        identity = job.key, job.history[0].key
-        if identity not in self._traces:
+        key = job.key, job.history[0].key
+        if key not in self._readers:
             self._make_room(viewer)
-            self._traces[identity] = Trace(self._bus, job, viewer)
-        trace = self._traces[identity]
-        trace.asked_s = time.monotonic()
+            self._readers[key] = JobReader(self._bus, job, viewer)
+        reader = self._readers[key]
+        reader.asked_s = time.monotonic()
         with suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_ANSWER_S):
-                for reading in trace.readings:
-                    await reading.caught_up.wait()
-        return trace
+                for part in reader.parts:
+                    await part.caught_up.wait()
+        return reader
 
     async def close_unwatched(self) -> None:
         """For ever. When cancelled, it closes them all."""
         try:
             while True:
                 await asyncio.sleep(1)
-                for identity, trace in list(self._traces.items()):
-                    if time.monotonic() - trace.asked_s > _UNWATCHED_S:
-                        self._traces.pop(identity).close()
+                for key, reader in list(self._readers.items()):
+                    if time.monotonic() - reader.asked_s > _UNWATCHED_S:
+                        self._readers.pop(key).close()
         finally:
-            tasks = [reading.task for trace in self._traces.values() for reading in trace.readings]
-            for trace in self._traces.values():
-                trace.close()
+            tasks = [part.task for reader in self._readers.values() for part in reader.parts]
+            for reader in self._readers.values():
+                reader.close()
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def _make_room(self, viewer: str) -> None:
-        own = [identity for identity, trace in self._traces.items() if trace.viewer == viewer]
-        if len(own) < MAX_TRACED_JOBS_EACH and len(self._traces) < MAX_TRACED_JOBS:
+        own = [key for key, reader in self._readers.items() if reader.viewer == viewer]
+        if len(own) < MAX_WATCHED_JOBS_EACH and len(self._readers) < MAX_WATCHED_JOBS:
             return
         if not own:
-            raise Refusal(429, f"the pages of {MAX_TRACED_JOBS} jobs are open, which is the limit")
-        self._traces.pop(min(own, key=lambda identity: self._traces[identity].asked_s)).close()
+            raise HttpError(429, f"the pages of {MAX_WATCHED_JOBS} jobs are open, which is the limit")
+        self._readers.pop(min(own, key=lambda key: self._readers[key].asked_s)).close()

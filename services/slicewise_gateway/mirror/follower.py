@@ -4,7 +4,8 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic
 
 from slicewise.bus import topics
 from slicewise.bus.protocol import Bus, Record
@@ -14,81 +15,80 @@ from slicewise.events.accounts import Account
 from slicewise.events.codec import Decoder, E
 from slicewise.events.status import Node, Tenant, Workload
 from slicewise.identity.stored_accounts import read_account
-from slicewise_gateway.mirror.job_table import JobIndex, JobRow
-from slicewise_gateway.mirror.table import Journal
+from slicewise_gateway.mirror.job_table import AllJobs, JobRow
+from slicewise_gateway.mirror.table import R, Table
 
-R = TypeVar("R")
-_Read = Callable[[str, bytes], R]
+_Parse = Callable[[str, bytes], R]
 _PROBE_EVERY_S = 2
 
 
 class Mirror:
-    """Each journal has its topic's keys. An unreadable record is a deletion, or a removed account."""
+    """Each table has its topic's keys. An unreadable record is a deletion, or a removed account."""
 
     def __init__(self) -> None:
-        self.jobs = JobIndex()
-        self.nodes: Journal[Node] = Journal()
-        self.tenants: Journal[Tenant] = Journal()
-        self.workloads: Journal[Workload] = Journal()
-        self.accounts: Journal[Account] = Journal()
+        self.jobs = AllJobs()
+        self.nodes: Table[Node] = Table()
+        self.tenants: Table[Tenant] = Table()
+        self.workloads: Table[Workload] = Table()
+        self.accounts: Table[Account] = Table()
         self.epoch = secrets.token_hex(4)
-        """Serials mean nothing to another mirror."""
+        """Revisions mean nothing to another mirror."""
         self.current = asyncio.Event()
         """Set while it is in touch with the bus and has read it all."""
         self.lost = asyncio.Event()
         """The opposite."""
         self.lost.set()
 
-    def require_current(self) -> None:
-        if not self.current.is_set():
-            raise Unavailable("the gateway is not in touch with its bus, or is still reading it; try again")
+    async def raise_when_lost(self) -> None:
+        await self.lost.wait()
+        raise Unavailable("the gateway has lost touch with its bus; connect again")
 
     async def follow(self, bus: Bus, on_current: Callable[[], None]) -> None:
         """Until the bus fails. The next call reads it all again, and changes only what differs."""
         await bus.create(topics.SHARED)
-        tables: list[_Table[Any]] = [
-            _Table(topics.JOBS.name, self.jobs, JobRow.of),
-            _Table(topics.NODES.name, self.nodes, _reading(Node)),
-            _Table(topics.TENANTS.name, self.tenants, _reading(Tenant)),
-            _Table(topics.WORKLOADS.name, self.workloads, _reading(Workload)),
-            _Table(topics.ACCOUNTS.name, self.accounts, read_account),
+        followers: list[_Follower[Any]] = [
+            _Follower(topics.JOBS.name, self.jobs, JobRow.of),
+            _Follower(topics.NODES.name, self.nodes, _parser(Node)),
+            _Follower(topics.TENANTS.name, self.tenants, _parser(Tenant)),
+            _Follower(topics.WORKLOADS.name, self.workloads, _parser(Workload)),
+            _Follower(topics.ACCOUNTS.name, self.accounts, read_account),
         ]
 
         async def announce() -> None:
-            for table in tables:
-                await table.caught_up.wait()
+            for follower in followers:
+                await follower.caught_up.wait()
             self.lost.clear()
             self.current.set()
             on_current()
             await asyncio.Future()
 
         try:
-            await first_of(announce(), *(table.follow(bus) for table in tables))
+            await first_of(announce(), *(follower.follow(bus) for follower in followers))
         finally:
             self.current.clear()
             self.lost.set()
 
 
-def _reading(model: type[E]) -> _Read[E]:
+def _parser(model: type[E]) -> _Parse[E]:
     decode = Decoder[E](model)
     return lambda _, value: decode(value)
 
 
-class _Table(Generic[R]):
-    def __init__(self, topic: str, journal: Journal[R], read: _Read[R]) -> None:
-        self._topic = topic
-        self._journal = journal
-        self._read = read
-        self.caught_up = asyncio.Event()
+@dataclass
+class _Follower(Generic[R]):
+    topic: str
+    table: Table[R]
+    parse: _Parse[R]
+    caught_up: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def follow(self, bus: Bus) -> None:
-        async with bus.reader(self._topic) as reader:
-            unseen = set(self._journal.rows)
+        async with bus.reader(self.topic) as reader:
+            unseen = set(self.table.rows)
             async for records in reader.backlog():
                 self._apply(records, is_replay=True)
                 unseen.difference_update(record.key for record in records)
             while unseen:
-                self._journal.remove(unseen.pop())
+                self.table.remove(unseen.pop())
             self.caught_up.set()
             while True:
                 probe_s = time.monotonic() + _PROBE_EVERY_S
@@ -99,14 +99,14 @@ class _Table(Generic[R]):
                     self._apply(records)
 
     def _apply(self, records: Iterable[Record], is_replay: bool = False) -> None:
-        """A pool answers a repeated request with the same record, so outside a replay that is news too."""
+        """A pool answers a repeated request with the same record, which is a change outside a replay."""
         for record in records:
             key = record.key or ""
             try:
-                row = self._read(key, record.value) if record.value else None
+                row = self.parse(key, record.value) if record.value else None
             except BadInput:
                 row = None
             if row is None:
-                self._journal.remove(key)
-            elif not is_replay or row != self._journal.rows.get(key):
-                self._journal.put(key, row)
+                self.table.remove(key)
+            elif not is_replay or row != self.table.rows.get(key):
+                self.table.put(key, row)

@@ -4,21 +4,25 @@ import sys
 from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
+import orjson
 from sortedcontainers import SortedList
 
 from slicewise.events.codec import Decoder
 from slicewise.events.status import FINAL_STATES, Job, JobState
 from slicewise.job_names import IdStarts, WholeId
-from slicewise_gateway.mirror.table import Journal
+from slicewise_gateway.mirror.table import Table
 
 _decode = Decoder[Job](Job)
 Order = tuple[float, int, str]
 """When it was submitted, the length of its id (an array's tenth job follows its ninth), and its key."""
+MAX_SEARCHED_CHARS = 1000
+"""Of each job's command."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class JobRow:
     """What lists are filtered by, and the whole job."""
 
@@ -46,11 +50,19 @@ class JobRow:
     def finished(self) -> bool:
         return self.state in FINAL_STATES
 
+    @cached_property
+    def searched_text(self) -> str:
+        # Several times quicker than making a `Job`.
+        job = orjson.loads(self.value)
+        nodes = {place["node"] for one in job["history"] for place in (one["place"], *one.get("peers", ()))}
+        command = " ".join(job["command"])[:MAX_SEARCHED_CHARS]
+        return " ".join((self.key, self.state, self.workload, job["reason"], command, *nodes)).casefold()
+
     def job(self) -> Job:
         return _decode(self.value)
 
 
-class Shelf(Journal[JobRow]):
+class JobTable(Table[JobRow]):
     """Jobs, also in the order of their submission and of their ids."""
 
     def __init__(self) -> None:
@@ -70,9 +82,9 @@ class Shelf(Journal[JobRow]):
         self._unlist(key)
         super().remove(key)
 
-    def keys_near(self, wanted: Container[str]) -> list[str]:
+    def candidate_keys(self, wanted: Container[str]) -> list[str]:
         if not isinstance(wanted, IdStarts | WholeId):
-            return super().keys_near(wanted)
+            return super().candidate_keys(wanted)
         # Ids are ASCII, and none has a character after `~`.
         ranges = (self._ids.irange((start, ""), (f"{start}~", "")) for start in set(wanted.starts))
         return list({key: None for found in ranges for _, key in found})
@@ -83,12 +95,12 @@ class Shelf(Journal[JobRow]):
             self._ids.remove((row.id, key))
 
 
-class JobIndex(Shelf):
-    """A tenant reads only its own shelf, so not even its serials tell of other tenants' jobs."""
+class AllJobs(JobTable):
+    """A tenant reads only its own table, so not even its revisions tell of other tenants' jobs."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.by_tenant: defaultdict[str, Shelf] = defaultdict(Shelf)
+        self.by_tenant: defaultdict[str, JobTable] = defaultdict(JobTable)
 
     def put(self, key: str, row: JobRow) -> None:
         self.by_tenant[row.tenant].put(key, row)

@@ -8,7 +8,7 @@ from itertools import islice
 import orjson
 
 from slicewise.errors import BadInput
-from slicewise_gateway.mirror.job_table import JobRow, Order, Shelf
+from slicewise_gateway.mirror.job_table import JobRow, JobTable, Order
 
 MAX_PAGE_JOBS = 10_000
 MAX_PAGE_BYTES = 8 * 2**20
@@ -17,14 +17,14 @@ _ROWS_AT_ONCE = 2000
 
 
 async def page(
-    shelf: Shelf, is_wanted: Callable[[JobRow], bool], limit: int, cursor: str | None, newest_first: bool
+    table: JobTable, is_wanted: Callable[[JobRow], bool], limit: int, cursor: str | None, newest_first: bool
 ) -> tuple[list[bytes], str | None]:
     """Also gives the next page's cursor, if there may be one. Changes between pages shift nothing."""
     values: list[bytes] = []
     size_bytes, last = 0, order_at(cursor) if cursor else None
-    while orders := _following(shelf, last, newest_first):
+    while orders := _following(table, last, newest_first):
         for order in orders:
-            if is_wanted(row := shelf.rows[order[2]]):
+            if is_wanted(row := table.rows[order[2]]):
                 if last and (len(values) == limit or size_bytes >= MAX_PAGE_BYTES):
                     return values, cursor_at(last)
                 values.append(row.value)
@@ -34,9 +34,9 @@ async def page(
     return values, None
 
 
-def _following(shelf: Shelf, last: Order | None, newest_first: bool) -> list[Order]:
+def _following(table: JobTable, last: Order | None, newest_first: bool) -> list[Order]:
     least, most = (None, last) if newest_first else (last, None)
-    return list(islice(shelf.order.irange(least, most, (False, False), newest_first), _ROWS_AT_ONCE))
+    return list(islice(table.order.irange(least, most, (False, False), newest_first), _ROWS_AT_ONCE))
 
 
 def cursor_at(order: Order) -> str:

@@ -45,18 +45,18 @@ class Connections:
     def add(self, connection: Connection) -> None:
         if len(self._open) >= limit():
             self.make_room()
-        self._enter(connection)
+        self._insert(connection)
 
-    def authenticated(self, connection: Connection, tenant: str) -> None:
+    def set_tenant(self, connection: Connection, tenant: str) -> None:
         if connection in self._open:
             self.discard(connection)
             connection.tenant = tenant
-            self._enter(connection)
+            self._insert(connection)
 
     def discard(self, connection: Connection) -> None:
         if connection in self._open:
             del self._open[connection]
-            groups, name = self._place(connection)
+            groups, name = self._group_of(connection)
             del groups[name][connection]
             if not groups[name]:
                 del groups[name]
@@ -73,7 +73,7 @@ class Connections:
 
     def _next_to_close(self) -> Connection:
         unknown = sum(map(len, self._by_peer.values()))
-        # Newcomers keep a quarter, or they would push each other out before any had shown its token.
+        # Those without a tenant keep a quarter, or they would push each other out before any sent its token.
         if 4 * unknown < len(self._open):
             most = max(self._by_tenant.values(), key=len)
             return next((found for found in most if found.is_idle()), next(iter(most)))
@@ -81,12 +81,12 @@ class Connections:
         # A flood from many addresses must not fall on the few users who share one.
         return next(found for found in (most if 4 * len(most) > unknown else self._open) if not found.tenant)
 
-    def _enter(self, connection: Connection) -> None:
+    def _insert(self, connection: Connection) -> None:
         self._open[connection] = None
-        groups, name = self._place(connection)
+        groups, name = self._group_of(connection)
         groups.setdefault(name, {})[connection] = None
 
-    def _place(self, connection: Connection) -> tuple[_Groups, str]:
+    def _group_of(self, connection: Connection) -> tuple[_Groups, str]:
         return (self._by_tenant, connection.tenant) if connection.tenant else (self._by_peer, connection.peer)
 
     def _log(self) -> None:

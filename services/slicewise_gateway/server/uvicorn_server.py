@@ -1,4 +1,8 @@
-"""Serves the app on sockets that are already bound."""
+"""Serves the app with uvicorn. Only this module uses parts of uvicorn that are not public.
+
+Its options can only refuse new connections, set no time limit on headers, and do not tell who is at the
+other end of a Unix socket. So this module accepts connections itself, and extends uvicorn's protocol.
+"""
 
 import asyncio
 import errno
@@ -14,11 +18,10 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from slicewise.bus.runner import first_of
 from slicewise.identity.peers import peer_uid
-from slicewise_gateway.api.context import AUTHENTICATED, PEER_UID
 from slicewise_gateway.server.connections import Connection, Connections, limit
 from slicewise_gateway.settings import Tls
 
-MAX_SILENCE_S = 30
+MAX_HEADERS_S = 30
 """A connection is closed if it takes longer to send a request's headers."""
 _ACCEPT_PAUSE_S = 0.01
 
@@ -30,23 +33,23 @@ class _Protocol(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._patience = self.loop.call_later(MAX_SILENCE_S, self._close_if_silent)
+        self._header_timer = self.loop.call_later(MAX_HEADERS_S, self._close_if_idle)
 
     def on_response_complete(self) -> None:
-        self._patience.cancel()
-        self._patience = self.loop.call_later(MAX_SILENCE_S, self._close_if_silent)
+        self._header_timer.cancel()
+        self._header_timer = self.loop.call_later(MAX_HEADERS_S, self._close_if_idle)
         super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.ended.set()
         if self.transport:
-            self._patience.cancel()
+            self._header_timer.cancel()
             super().connection_lost(exc)
 
     def is_idle(self) -> bool:
         return self.cycle is None or self.cycle.response_complete
 
-    def _close_if_silent(self) -> None:
+    def _close_if_idle(self) -> None:
         if self.is_idle() and not self.transport.is_closing():
             self.transport.close()
 
@@ -57,7 +60,7 @@ class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, connections: Connections) -> None:
         super().__init__(config)
         self._connections = connections
-        self._attending: set[asyncio.Task[None]] = set()
+        self._handlers: set[asyncio.Task[None]] = set()
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -67,7 +70,7 @@ class _Server(uvicorn.Server):
     async def accept(self, listener: socket.socket) -> None:
         listener.setblocking(False)
         while True:
-            # Few at a time, so that a newcomer's request is read before those after it push it out.
+            # Few at a time, so that a new connection's request is read before those after it push it out.
             for _ in range(1 + limit() // 64):
                 try:
                     accepted, address = await asyncio.get_running_loop().sock_accept(listener)
@@ -76,25 +79,25 @@ class _Server(uvicorn.Server):
                         self._connections.make_room()
                     await asyncio.sleep(_ACCEPT_PAUSE_S)
                 else:
-                    self._attending.add(task := asyncio.create_task(self._attend(accepted, address)))
-                    task.add_done_callback(self._attending.discard)
+                    self._handlers.add(task := asyncio.create_task(self._handle(accepted, address)))
+                    task.add_done_callback(self._handlers.discard)
             await asyncio.sleep(0)
 
     async def stop(self) -> None:
         """Streams never end by themselves, so nothing is waited for. Their clients resume them."""
-        for task in self._attending:
+        for task in self._handlers:
             task.cancel()
         with suppress(ValueError):
-            await asyncio.wait(self._attending | self.server_state.tasks, timeout=0.5)
+            await asyncio.wait(self._handlers | self.server_state.tasks, timeout=0.5)
 
-    async def _attend(self, accepted: socket.socket, address: Any) -> None:
+    async def _handle(self, accepted: socket.socket, address: Any) -> None:
         """For as long as the connection lasts. Cancelling it closes the connection."""
         uid = peer_uid(accepted) if accepted.family == socket.AF_UNIX else None
-        protocol = _Protocol(self.config, self.server_state, {PEER_UID: uid})
+        protocol = _Protocol(self.config, self.server_state, {"peer_uid": uid})
         task = asyncio.current_task()
         assert task
         connection = Connection(address[0] if uid is None else f"user {uid}", task.cancel, protocol.is_idle)
-        protocol.app_state[AUTHENTICATED] = partial(self._connections.authenticated, connection)
+        protocol.app_state["set_tenant"] = partial(self._connections.set_tenant, connection)
         self._connections.add(connection)
         try:
             with suppress(OSError):
@@ -122,7 +125,7 @@ async def serve(app: FastAPI, listener: socket.socket, tls: Tls | None, connecti
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=MAX_SILENCE_S,
+        timeout_keep_alive=MAX_HEADERS_S,
         ssl_certfile=tls.certificate if tls else None,
         ssl_keyfile=tls.key if tls else None,
     )
