@@ -206,7 +206,7 @@ def test_a_real_job_that_grows_shows_its_forecast_and_its_restart(tmp_path, visi
         page = visitor.arrive_at_dev(cluster)
         expect(visitor.column("Model")).to_have_text(["A100-40GBemulated"] * 2)
         visitor.go("#/jobs")
-        cluster.client.submit(GROWS, id="grower", time_limit="20s")
+        cluster.client.submit(GROWS, id="grower", time_limit="20s", restart="early")
         page.get_by_role("link", name="grower").click()
         # On a loaded machine it may fill its slice before the forecast is acted on.
         expect(visitor.column("Outcome").first).to_have_text(re.compile("restarted|out of memory"))
