@@ -141,6 +141,8 @@ def test_a_quota_is_reclaimed_from_a_borrower_that_checkpoints(cluster, tmp_path
         borrowed = counting(cluster, borrower, tmp_path, gpus=1)
         assert owner.wait(owner.submit(["true"], gpus=GPUS), 60).state == "succeeded"
     assert_resumes(cluster, borrowed, tmp_path, "preempted")
+    # While it promises every GPU, no other tenant's job starts unless it may be stopped.
+    cluster.client.set_terms("owner", quota_gpus=None)
 
 
 def test_a_spent_budget_keeps_jobs_waiting_until_it_is_cleared(cluster):
