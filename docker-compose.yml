@@ -72,7 +72,9 @@ services:
 
   placement:
     <<: *service
-    command: serve placement
+    command: serve placement --key-file /var/lib/slicewise/environment.key
+    volumes:
+      - placement:/var/lib/slicewise
 
   predictor:
     <<: *service
@@ -95,4 +97,5 @@ services:
 
 volumes:
   kafka:
+  placement:
   agent:

@@ -44,6 +44,10 @@ admission:
 placement:
   replicas: 2
   kafkaSecret: slicewise-placement
+  # A Secret whose environment.key is 32 random bytes in base64. It opens the jobs' environments.
+  # Default: one that the chart makes and keeps. Give your own where `helm template` renders the chart,
+  # as under Argo CD, since that cannot see what it made before.
+  keySecret: ""
   resources: {requests: {cpu: "1", memory: 1Gi}}
 
 predictor:

@@ -12,6 +12,7 @@ import orjson
 
 from slicewise.events.base import digest
 from slicewise.events.requests import Submit
+from slicewise.events.sealed import SEALED_HASH
 
 REPEATED = "submitted before, so nothing new was started"
 """The start of a job's reason in the answer to a repeat."""
@@ -23,7 +24,11 @@ _PLAIN_DIGITS = 16
 def env_suffix(request: Submit) -> str:
     if request.env_digest:
         return f"+{request.env_digest}"
-    return f"#{_with_the_rest(request, _as_json(request.env))}" if request.id else ""
+    return f"#{quick_hash(request)}" if request.id else ""
+
+
+def quick_hash(request: Submit) -> str:
+    return request.env.get(SEALED_HASH, "")[:8] or _with_the_rest(request, _as_json(request.env))
 
 
 def published(job_digest: str) -> str:

@@ -9,6 +9,7 @@ from slicewise.events.base import VERSION, Event
 from slicewise.events.commands import Command
 from slicewise.events.inbox import Inbox
 from slicewise.events.requests import Request
+from slicewise.events.sealed import PoolKey
 from slicewise.events.status import Job, Node, Rejected, Tenant, Workload
 from slicewise.events.telemetry import LogChunk, Outlook, Telemetry
 
@@ -24,6 +25,7 @@ _CHANNELS: dict[str, object] = {
     "workloads": Workload,
     "tenants": Tenant,
     "accounts": Account,
+    "keys": PoolKey,
     "rejected": Rejected,
 }
 

@@ -5,14 +5,24 @@ import time
 from functools import partial
 
 from slicewise.bus import lag, topics, vitals
-from slicewise.bus.protocol import Bus, Message, Record, latest
-from slicewise.bus.runner import announce, cause_of, first_of, keep_trimming, log, note_rejection, stand_by
+from slicewise.bus.protocol import Bus, GroupReader, Message, Reader, Record, latest
+from slicewise.bus.runner import (
+    announce,
+    cause_of,
+    first_of,
+    keep_erasing,
+    keep_trimming,
+    log,
+    note_rejection,
+    stand_by,
+)
 from slicewise.events.base import Event, job_key
 from slicewise.events.inbox import Admitted, CancelAsked, Refused
 from slicewise.events.redact import rejection
 from slicewise.events.status import Rejected
 from slicewise.identity.stored_accounts import read_account
 from slicewise_admission.core import AdmissionCore, Incoming
+from slicewise_admission.environments import Environments
 
 _GROUP = "admission"
 _LOGGED = (Admitted, Refused, CancelAsked)
@@ -25,40 +35,49 @@ async def run(bus: Bus) -> None:
     await bus.create(topics.SHARED)
     vitals.own().lag = partial(lag.of_group, bus, _GROUP, topics.REQUESTS.name)
     stand_by()
-    done: dict[tuple[str, int], int] = {}
-    await first_of(
-        _admit(bus, done),
-        keep_trimming(
-            bus, lambda: [(topics.requests(name), part, end) for (name, part), end in done.items()]
-        ),
-    )
-
-
-async def _admit(bus: Bus, done: dict[tuple[str, int], int]) -> None:
     # Requests wait on the bus until there is a pool, so services may start in any order.
     while not (pools := topics.pools_in(await bus.topics())):
         await asyncio.sleep(0.2)
     async with (
         bus.reader(topics.ACCOUNTS.name) as account_reader,
+        bus.reader(topics.KEYS.name) as key_reader,
         bus.group(_GROUP, topics.REQUESTS.name) as requests,
     ):
-        accounts = await latest(account_reader)
-        announce("ready")
-        uncommitted: dict[tuple[str, int], int] = {}
-        commit_at_s = 0.0
-        while True:
-            if records := await requests.read(_COMMIT_EVERY_S if uncommitted else 1):
-                if any(record.topic != topics.REQUESTS.name for record in records):
-                    await latest(account_reader, accounts)
-                pools = await _pass_on(bus, pools, accounts, records)
-                uncommitted |= {(record.topic, record.partition): record.offset + 1 for record in records}
-            if uncommitted and time.monotonic() >= commit_at_s:
-                await requests.commit()
-                done |= uncommitted
-                uncommitted, commit_at_s = {}, time.monotonic() + _COMMIT_EVERY_S
+        environments, done = Environments(key_reader), partial(_done, requests)
+        await environments.catch_up()
+        await first_of(
+            _admit(bus, pools, requests, account_reader, environments),
+            keep_trimming(bus, done),
+            keep_erasing(bus, done, environments.lately_in_clear),
+        )
 
 
-async def _pass_on(bus: Bus, pools: set[str], accounts: dict[str, bytes], records: list[Record]) -> set[str]:
+async def _done(requests: GroupReader) -> list[tuple[topics.Topic, int, int]]:
+    committed = await requests.committed()
+    return [(topics.requests(name), partition, end) for (name, partition), end in committed.items()]
+
+
+async def _admit(
+    bus: Bus, pools: set[str], requests: GroupReader, account_reader: Reader, environments: Environments
+) -> None:
+    accounts = await latest(account_reader)
+    announce("ready")
+    has_uncommitted, commit_at_s = False, 0.0
+    while True:
+        if records := await requests.read(_COMMIT_EVERY_S if has_uncommitted else 1):
+            has_uncommitted = True
+            records = [record for record in records if record.key != topics.FILLER_KEY or record.value]
+            if any(record.topic != topics.REQUESTS.name for record in records):
+                await latest(account_reader, accounts)
+            pools = await _pass_on(bus, pools, accounts, environments, records)
+        if has_uncommitted and time.monotonic() >= commit_at_s:
+            await requests.commit()
+            has_uncommitted, commit_at_s = False, time.monotonic() + _COMMIT_EVERY_S
+
+
+async def _pass_on(
+    bus: Bus, pools: set[str], accounts: dict[str, bytes], environments: Environments, records: list[Record]
+) -> set[str]:
     """Gives the pools, which it looks up again if a request names another."""
     messages: list[Message] = []
     looked_again = False
@@ -67,6 +86,7 @@ async def _pass_on(bus: Bus, pools: set[str], accounts: dict[str, bytes], record
         if core.met_unknown_pool and not looked_again:
             pools, looked_again = topics.pools_in(await bus.topics()), True
             events = _handle(AdmissionCore(pools), accounts, record)
+        await environments.seal(record, events)
         _tell(events)
         messages += map(Message.of, events)
         # One request can be an array of thousands.

@@ -21,6 +21,7 @@ from slicewise.events.commands import Command
 from slicewise.events.inbox import Leaving
 from slicewise.gpu.cordons import Cordons
 from slicewise.gpu.device import Gpu
+from slicewise.sealing import KeyPair
 from slicewise_agent import instructions as local
 from slicewise_agent.accounts import Accounts, open_accounts
 from slicewise_agent.activity import Windows
@@ -50,6 +51,8 @@ class Agent:
         self.starter = Starter(settings, journal, len(gpus))
         self.housekeeper = Housekeeper(settings, [journal.folder, journal.others_folder])
         self.last_known_incarnation = 0
+        self.key = KeyPair()
+        """Each incarnation has its own, and only in memory, so the commands on the bus are soon of no use."""
 
     def close(self) -> None:
         """Running jobs carry on, and the next agent adopts them."""
@@ -87,6 +90,7 @@ class Agent:
 
     def _identity(self) -> local.Identity:
         settings, incarnation = self.settings, self.journal.next_incarnation(self.last_known_incarnation)
+        self.key = KeyPair()
         return local.Identity(
             settings.pool,
             settings.node,
@@ -94,7 +98,7 @@ class Agent:
             incarnation,
             settings.may_switch_mig,
             settings.observe_only,
-            settings.host,
+            replace(settings.host, public_key=self.key.public_key),
         )
 
 
@@ -255,7 +259,9 @@ class _Incarnation:
         tenant = await self._accounts.tenant(tenant_of(launch.start.attempt.job))
         user = await self._agent.starter.user_of(tenant, self._accounts.with_users())
         key = launch.assignment.attempt.key
-        prepared = await self._agent.starter.prepare(launch.start, launch.assignment, user)
+        env = self._agent.key.open(launch.start.env, tenant_of(launch.start.attempt.job))
+        start = launch.start.model_copy(update={"env": env})
+        prepared = await self._agent.starter.prepare(start, launch.assignment, user)
         entry = self._entries[key] = self._agent.journal.add(launch.assignment, prepared.setup)
         if halt := self._early_halts.pop(key, None):
             entry.halt(halt)

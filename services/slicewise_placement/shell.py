@@ -2,19 +2,23 @@
 
 import asyncio
 import secrets
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 
 from slicewise.bus import lag, topics, vitals
 from slicewise.bus.protocol import BATCH_RECORDS, Bus, Lease, Message, Reader, Record, publish
-from slicewise.bus.runner import announce, first_of, keep_trimming, log, set_aside, stand_by
+from slicewise.bus.runner import announce, first_of, keep_erasing, keep_trimming, log, set_aside, stand_by
 from slicewise.errors import BadInput, Unavailable
 from slicewise.events.base import Event
 from slicewise.events.codec import Decoder
+from slicewise.events.commands import Start
 from slicewise.events.inbox import Inbox, Tick
+from slicewise.events.sealed import is_clear
 from slicewise_placement import changelog, policies
 from slicewise_placement.core import PlacementCore
+from slicewise_placement.environments import Environments, KeyCheck, KeyOptions
 from slicewise_placement.membership import TICK_S
 from slicewise_placement.metrics import PoolMetrics, restart_cause
 from slicewise_placement.node_turns import NodeTurns
@@ -34,9 +38,12 @@ _decode = Decoder[Inbox](Inbox)
 
 
 class Placement:
-    def __init__(self, settings: PoolSettings) -> None:
+    _environments: Environments
+
+    def __init__(self, settings: PoolSettings, key: KeyOptions | None = None) -> None:
         policies.lookup(settings.policy)
         self._settings = settings
+        self._key = key or KeyOptions()
         self._inbox = topics.inbox(settings.pool)
         self._state_topic = topics.state(settings.pool).name
         self._writes = [self._state_topic, *(each.name for each in (topics.commands(settings.pool), *_SHOWN))]
@@ -59,8 +66,16 @@ class Placement:
             await first_of(
                 self._decide(core, inbox, lease, replica),
                 self._tick(bus),
-                keep_trimming(bus, lambda: [(self._inbox, 0, self._committed_offset)]),
+                keep_trimming(bus, self._inbox_read),
+                keep_erasing(bus, self._with_environments, lambda *_: False),
             )
+
+    async def _inbox_read(self) -> list[tuple[topics.Topic, int, int]]:
+        return [(self._inbox, 0, self._committed_offset)]
+
+    async def _with_environments(self) -> list[tuple[topics.Topic, int, int]]:
+        written = topics.commands(self._settings.pool), topics.state(self._settings.pool)
+        return [*await self._inbox_read(), *((topic, 0, sys.maxsize) for topic in written)]
 
     @contextmanager
     def _leading(self, bus: Bus, pool: Pool) -> Iterator[None]:
@@ -74,7 +89,9 @@ class Placement:
 
     async def _take_over(self, bus: Bus, stack: AsyncExitStack) -> tuple[Lease, changelog.Replica]:
         """Tail the changelog while standing by, so that little is left to read once elected."""
-        async with bus.reader(self._state_topic) as state:
+        async with bus.reader(self._state_topic) as state, bus.reader(topics.KEYS.name) as keys:
+            key = KeyCheck(bus, keys, self._settings.pool, self._key)
+            await key.check()
             replica, is_behind = changelog.Replica(), False
             leasing = bus.lease(self._inbox.name, self._writes)
             elected = asyncio.create_task(stack.enter_async_context(leasing))
@@ -84,6 +101,7 @@ class Placement:
                 while not elected.done():
                     records = await state.read(0 if is_behind else 0.05)
                     _copy(records, replica)
+                    await key.check_news()
                     # In a backlog most records are soon replaced, so decoding waits for its end.
                     is_behind = len(records) < BATCH_RECORDS and replica.decode(BATCH_RECORDS)
                     await asyncio.sleep(0)
@@ -91,7 +109,8 @@ class Placement:
                 elected.cancel()
                 await asyncio.wait([elected])
             lease = elected.result()
-            await _catch_up(state, replica)
+            pair, _ = await asyncio.gather(key.settle(), _catch_up(state, replica))
+            self._environments = Environments(pair)
             return lease, replica
 
     async def _tick(self, bus: Bus) -> None:
@@ -106,6 +125,7 @@ class Placement:
         turns, follower = NodeTurns(core.pool, time.monotonic()), Follower(core.pool)
         # What the owner before published last may not have lasted, so it is published again.
         doubtful, confirmed_offset = list(replica.unconfirmed), replica.confirmed_offset
+        doubtful += [f"job/{key}" for key, job in core.pool.jobs.items() if is_clear(job.spec.env)]
         # A new epoch is stored before any command names it.
         committing = asyncio.create_task(lease.commit([self._meta(core.pool, confirmed_offset)]))
         try:
@@ -168,17 +188,27 @@ class Placement:
         except BadInput as bad:
             return [set_aside(record, bad)]
         try:
-            return core.handle(event, record.time_s)
+            outputs = core.handle(event, record.time_s)
         except Exception as fault:
             # The state may be half changed, so it is restored and this record skipped.
             self._poisoned[record.offset] = fault
             raise Unavailable(f"the record at {record.origin} caused an internal error") from fault
+        # At once, since a later record may bring the node's next key.
+        return [
+            self._environments.for_agent(each, core.pool.nodes.get(each.node))
+            if isinstance(each, Start) and each.env
+            else each
+            for each in outputs
+        ]
 
     def _meta(self, pool: Pool, confirmed_offset: int) -> Message:
         key, value = changelog.meta_entry(pool)
         return Message(self._state_topic, key, changelog.with_confirmed_offset(value, confirmed_offset))
 
     def _changes(self, pool: Pool, changes: Changes, turns: NodeTurns) -> list[Message]:
+        for key in changes.jobs:
+            if job := pool.jobs.get(key):
+                self._environments.seal(job)
         messages = [Message(self._state_topic, *entry) for entry in changelog.entries(pool, changes)]
         for key in changes.jobs:
             job = pool.jobs.get(key)

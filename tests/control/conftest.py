@@ -12,12 +12,16 @@ from slicewise.bus import open_bus, topics
 from slicewise.bus.protocol import publish
 from slicewise.events.codec import Decoder, check_request, parse_request
 from slicewise.events.inbox import Inbox
+from slicewise.events.sealed import PoolKey
+from slicewise.sealing import KeyPair
 from slicewise_cli.main import app
 from slicewise_gateway.settings import GatewaySettings
 from tests.control.views import TOKEN
 from tests.gateway.served import Served, serving
 
 _COMMAND = typer.main.get_command(app)
+_KEY = KeyPair()
+_PUBLISHED = PoolKey(pool="default", public_key=_KEY.public_key)
 
 
 @dataclass
@@ -41,7 +45,13 @@ class QuietBus:
             self.use(lambda bus: publish(bus, events))
 
     def requests(self):
-        return self._read("requests", lambda value: check_request(parse_request(value)))
+        """With their environments opened."""
+        return [
+            each.model_copy(update={"env": _KEY.open(each.env, each.tenant)})
+            if each.type == "submit"
+            else each
+            for each in self._read("requests", lambda value: check_request(parse_request(value)))
+        ]
 
     def inbox(self):
         return self._read("inbox.default", Decoder(Inbox))
@@ -76,10 +86,12 @@ def empty_bus(tmp_path, capfd, monkeypatch):
 def bus(request, empty_bus, monkeypatch):
     if request.param == "direct":
         empty_bus.use(lambda bus: bus.create(topics.of_pool("default")), create=True)
+        empty_bus.publish(_PUBLISHED)
         yield empty_bus
         return
     monkeypatch.setenv("SLICEWISE_TOKEN", TOKEN)
     with serving(empty_bus.address, GatewaySettings(owner_token=TOKEN)) as gateway:
+        gateway.publish(_PUBLISHED)
         # It has logged that it is ready.
         empty_bus.capture.readouterr()
         yield QuietBus(gateway.url, empty_bus.capture, gateway)

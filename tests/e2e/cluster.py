@@ -72,6 +72,9 @@ class Cluster:
         environment = (
             os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"} | (env or {})
         )
+        if self.address.startswith("kafka://"):
+            # A cluster may outlive a test, and with it that test's state folder.
+            environment["SLICEWISE_PLACEMENT_KEY_FILE"] = str(self.folder / "environment.key")
         with (self.folder / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
                 [*SLICEWISE, *arguments, "--bus", self.address], stdout=log, stderr=log, env=environment

@@ -31,6 +31,7 @@ def test_a_job_runs_through_the_gateway_with_three_predictors(kafka_address, tmp
     services, gateway = compose_services(), f"127.0.0.1:{free_port()}"
     services |= {f"predictor-{number}": services["predictor"] for number in (2, 3)}
     here = {"0.0.0.0:7600": gateway, "/var/lib/slicewise": str(tmp_path / "state")}
+    here["/var/lib/slicewise/environment.key"] = str(tmp_path / "environment.key")
     variables = {"SLICEWISE_METRICS": "0", "SLICEWISE_LOG_FORMAT": "json"}
     # The image's user is not root.
     variables["SLICEWISE_AGENT_ALLOW_ROOT"] = str(os.geteuid() == 0)

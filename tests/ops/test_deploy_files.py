@@ -1,5 +1,6 @@
 """Compose, the chart and the units: their own tools accept them, and slicewise what they start it with."""
 
+import base64
 import json
 import re
 import shlex
@@ -13,6 +14,7 @@ from slicewise import __version__
 from slicewise.bus import topics
 from slicewise.bus.kafka_address import KafkaAddress
 from slicewise_cli import pools
+from slicewise_placement import key_file
 from tests import broker
 from tests.ops.deployment import DEPLOY, compose_services, run_tool
 from tests.ops.dry_run import ROOT, options
@@ -110,7 +112,7 @@ def test_slicewise_accepts_the_charts_pods(helm, accepted, login):
         agent, placement = started["sw-agent-a100"], started["sw-placement-t4"]
         assert (agent["switch_mig"], agent["mps"], agent["labels"]) == (True, False, ["a=1", "b=2"])
         assert (placement["pool"], placement["max_queued"], placement["restart_s"]) == ("t4", 2_000_000, 0.5)
-        _check_extras({(each["kind"], each["metadata"]["name"]): each["spec"] for each in made})
+        _check_extras({(each["kind"], each["metadata"]["name"]): each.get("spec") for each in made})
 
 
 def _kafka_files(pod, container):
@@ -164,6 +166,23 @@ def test_tenants_share_a_user_only_if_that_is_chosen(helm, accepted, users, expe
     [agent] = [each["spec"]["template"]["spec"] for each in made if each and each["kind"] == "DaemonSet"]
     found = accepted(agent["containers"][0]["args"], {})
     assert (found["default_user"], found["share_default_user"]) == expected
+
+
+@pytest.mark.parametrize("own", ["", "mine"])
+def test_only_placement_gets_the_key_and_the_chart_keeps_its_own(helm, accepted, tmp_path, own):
+    made = list(filter(None, yaml.safe_load_all(helm("template", "sw", placement={"keySecret": own}).stdout)))
+    secrets = [each for each in made if each["kind"] == "Secret"]
+    name = own or "sw-environment-key"
+    [pod] = [each["spec"]["template"]["spec"] for each in made if f"'secretName': '{name}'" in str(each)]
+    [container] = pod["containers"]
+    folder = next(mount["mountPath"] for mount in container["volumeMounts"] if mount["name"] == "key")
+    assert str(accepted(container["args"], {})["key_file"]) == f"{folder}/environment.key"
+    assert len(secrets) == (not own)
+    for secret in secrets:
+        assert secret["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
+        (file := tmp_path / "key").write_bytes(base64.b64decode(secret["data"]["environment.key"]))
+        file.chmod(0o440)
+        assert key_file.read(file)
 
 
 def test_the_chart_is_of_this_version():

@@ -1,6 +1,7 @@
 """`slicewise record` and `replay`"""
 
 import math
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def record(
-    file: Annotated[Path, typer.Argument(metavar="OUT.jsonl", help="A new file.")],
+    file: Annotated[Path, typer.Argument(metavar="OUT.jsonl", help="A new file, which only you may read.")],
     duration: Annotated[str | None, typer.Option(metavar="TIME", help="Default: until Ctrl-C.")] = None,
     past: Annotated[
         bool, typer.Option("--past", help="Save what the topics hold already, and stop.")
@@ -52,7 +53,7 @@ def record(
 
     async def copy() -> int:
         async with open_bus(bus) as opened:
-            with file.open("xb") as out:
+            with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
                 recorder = Recorder(opened, pool_name(pool), out)
                 try:
                     await recorder.record(None if past else until_told)

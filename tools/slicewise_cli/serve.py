@@ -1,5 +1,8 @@
 """`slicewise serve`"""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 from slicewise_cli import serve_agent, serve_gateway
@@ -49,13 +52,26 @@ def placement(
     idle_limit: IdleLimitOption = None,
     max_queued: MaxQueuedOption = MAX_QUEUED,
     keep_finished: KeepFinishedOption = KEEP_FINISHED,
+    key_file: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="The key that opens environments. Default: environment.key in the state folder.",
+        ),
+    ] = None,
+    replace_key: Annotated[
+        str | None,
+        typer.Option(metavar="FINGERPRINT", help="Give up this lost key. The jobs that wait then fail."),
+    ] = None,
     bus: BusOption = None,
 ) -> None:
     """Schedule one pool. Further instances stand by."""
     from slicewise_cli import pools
     from slicewise_cli.serving import hosting
+    from slicewise_placement.environments import KeyOptions
 
-    hosting.serve(bus, [hosting.placement(pools.from_options(context.params))])
+    key = KeyOptions(key_file, replace_key)
+    hosting.serve(bus, [hosting.placement(pools.from_options(context.params), key)])
 
 
 @services.command()

@@ -4,12 +4,17 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import TYPE_CHECKING
 
 from slicewise.backends import waiting
 from slicewise.bus import topics
 from slicewise.bus.kafka_security import Denied
 from slicewise.bus.protocol import Bus
 from slicewise.errors import BadInput, Unavailable, suggest
+
+if TYPE_CHECKING:
+    from slicewise.bus.keys import PoolKeys
+    from slicewise.sealing import Sealer
 
 
 class BusLink:
@@ -19,6 +24,7 @@ class BusLink:
         self._opening = asyncio.Lock()
         self._opened: Bus | None = None
         self._topics: set[str] = set()
+        self._keys: PoolKeys | None = None
         self.changing_accounts = asyncio.Lock()
         """A process queues here for the lease, which is quicker than an election."""
 
@@ -42,6 +48,23 @@ class BusLink:
                     raise
                 await asyncio.sleep(0.1)
         return await self.bus()
+
+    async def sealer(self, pool: str) -> "Sealer":
+        """Patient in the same way. The key stays on the bus while the services are stopped."""
+        # Only a submit pays for loading NaCl.
+        from slicewise.bus.keys import PoolKeys
+
+        keys = self._keys = self._keys or PoolKeys()
+        await self.require(topics.KEYS.name)
+        deadline_s = time.monotonic() + waiting.ANSWER_TIMEOUT_S
+        while not (found := await keys.of(await self.bus(), pool)):
+            if time.monotonic() > deadline_s:
+                raise Unavailable(
+                    f"pool {pool} has no key to seal the environment with; start its placement service, "
+                    "or upgrade it"
+                )
+            await asyncio.sleep(0.1)
+        return found
 
     async def require(self, topic: str) -> None:
         """Services that have not made it would set aside what operators send."""

@@ -19,12 +19,13 @@ from slicewise.events.base import Terms
 from slicewise.events.codec import Decoder, parse_request, request_digest
 from slicewise.events.inbox import Slowdown
 from slicewise.events.requests import Cancel, Control, Explain, Hold, Reprioritise, Submit, member_id
+from slicewise.events.sealed import SEALED_HASH, is_clear
 from slicewise.events.status import Job, Node, Rejected, Tenant, Workload
 from slicewise.events.telemetry import LogChunk
 from slicewise.job_names import Named
 from slicewise.log_reader import LogReader
 from slicewise.operations import TermChanges
-from slicewise.repeats import REPEATED, is_repeat
+from slicewise.repeats import REPEATED, is_repeat, quick_hash
 from slicewise.submission import GeneratedId, unanswered
 
 
@@ -45,11 +46,12 @@ class BusBackend:
         if request.after:
             await self.lookup.check_dependencies(request.after)
         # A gateway has added the tenant and the id.
-        parse_request(value := request_json(request))
+        parse_request(request_json(request))
+        request = await self._sealed(request)
         jobs = unanswered(request)
         earlier = await self._earlier(request, jobs)
         async with self._views.jobs.follow({job.key for job in jobs}, only_news=True) as feed:
-            await bus.send([Message(*request.route(), value)])
+            await bus.send([Message(*request.route(), request_json(request))])
             jobs = await waiting.answers(feed, [earlier.get(job.key, job) for job in jobs])
         _check_same_request(request, jobs)
         return [_as_repeated(job, earlier[job.key]) if job.key in earlier else job for job in jobs]
@@ -148,6 +150,14 @@ class BusBackend:
     async def resume(self, node: str, gpu: int | str | None) -> Node:
         found = drains.node_named(node, await self.nodes())
         return await drains.resume(await self._link.bus(), self._views.nodes, found, gpu)
+
+    async def _sealed(self, request: Submit) -> Submit:
+        if not is_clear(request.env):
+            return request
+        env = (await self._link.sealer(request.pool)).seal(request.env, request.tenant)
+        if not (request.env_digest or isinstance(request.id, GeneratedId)):
+            env[SEALED_HASH] = quick_hash(request)
+        return request.model_copy(update={"env": env})
 
     async def _earlier(self, request: Submit, jobs: list[Job]) -> dict[str, Job]:
         """The jobs that the same request has made before."""

@@ -15,6 +15,7 @@ from slicewise.errors import BadInput, Unavailable
 FORMAT_VERSION = 1
 _BUSY_TIMEOUT_S = 30
 _ROWS_PER_STATEMENT = 50
+_WIPED_PAGES_AT_ONCE = 1000
 _TABLES = (
     "CREATE TABLE topics (name TEXT PRIMARY KEY, keeps TEXT, max_age_s REAL, max_bytes INTEGER)",
     # Offsets are shared by all topics and never used again.
@@ -43,16 +44,16 @@ class Write:
 class Database:
     """One connection, for one thread at a time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, busy_timeout_s: float = _BUSY_TIMEOUT_S) -> None:
         self.path = path
         self._keeps: dict[str, str] = {}
         with self._errors():
             self._sql = sqlite3.connect(
-                path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+                path, timeout=busy_timeout_s, isolation_level=None, check_same_thread=False
             )
             self._sql.execute("PRAGMA synchronous = FULL")
-            # Trimmed requests held environments.
-            self._sql.execute("PRAGMA secure_delete = FAST")
+            # Deleted records held environments.
+            self._sql.execute("PRAGMA secure_delete = ON")
 
     def close(self) -> None:
         self._sql.close()
@@ -150,6 +151,52 @@ class Database:
 
     def delete(self, offsets: Sequence[int]) -> None:
         self._query(f"DELETE FROM records WHERE offset IN ({', '.join('?' * len(offsets))})", offsets)
+
+    def values(self, topic: str, start: int, end: int, holding: bytes | None) -> list[tuple[int, bytes]]:
+        """The first between these offsets, and if given only those that hold these bytes."""
+        return self._query(
+            "SELECT offset, CAST(value AS BLOB) FROM records WHERE topic = ? AND offset >= ? AND offset < ?"
+            f" AND instr(CAST(value AS BLOB), ?) ORDER BY offset LIMIT {BATCH_RECORDS}",
+            (topic, start, end, holding or b""),
+        )
+
+    def first_younger(self, topic: str, start: int, age_s: float) -> int:
+        end = self.end_offset()
+        statement = (
+            "SELECT offset FROM records WHERE topic = ? AND offset >= ? AND time_s > ? ORDER BY offset"
+        )
+        rows = self._query(f"{statement} LIMIT 1", (topic, start, time.time() - age_s))
+        return min(rows[0][0], end) if rows else end
+
+    def rewrite(self, values_and_offsets: Sequence[tuple[bytes, int]]) -> None:
+        with self._transaction():
+            self._sql.executemany("UPDATE records SET value = ? WHERE offset = ?", values_and_offsets)
+
+    def empty_log(self) -> bool:
+        """Says whether it could."""
+        return not self._query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+
+    def wipe_free_pages(self) -> bool:
+        """Earlier releases left their content. It fills some with zeros, and says whether more are left.
+
+        VACUUM would stop all writers for minutes, and needs as much disk again.
+        """
+        if self._query("PRAGMA application_id")[0][0]:
+            return False
+        with self._transaction():
+            self._sql.execute("CREATE TABLE IF NOT EXISTS zeros (value BLOB)")
+            if free := min(self._query("PRAGMA freelist_count")[0][0], _WIPED_PAGES_AT_ONCE):
+                size = free * self._query("PRAGMA page_size")[0][0]
+                self._sql.execute("INSERT INTO zeros VALUES (zeroblob(?))", (size,))
+                return True
+            # Or it would write all the zeros again, in one transaction.
+            self._sql.execute("PRAGMA secure_delete = FAST")
+            try:
+                self._sql.execute("DROP TABLE zeros")
+            finally:
+                self._sql.execute("PRAGMA secure_delete = ON")
+            self._sql.execute("PRAGMA application_id = 1")
+        return False
 
     def _refusal(self, write: Write) -> Unavailable | None:
         try:

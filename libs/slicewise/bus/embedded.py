@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from slicewise.bus.database import Database, Write
+from slicewise.bus.erasure import Eraser
 from slicewise.bus.protocol import BATCH_RECORDS, END, Message, Record
 from slicewise.bus.topics import Topic
 from slicewise.bus.watcher import BELLS, Watcher
@@ -43,6 +44,7 @@ class EmbeddedBus:
         self._writing = Database(path)
         self._thread = ThreadPoolExecutor(1, "bus")
         self._watcher = Watcher(self._reading, folder)
+        self._eraser, self._erasing = Eraser(path), asyncio.Lock()
         self._queued: list[tuple[Write, asyncio.Future[None]]] = []
         self._appender: asyncio.Task[None] | None = None
 
@@ -70,6 +72,19 @@ class EmbeddedBus:
             await self._write(partial(Database.delete, offsets=offsets[first : first + BATCH_RECORDS]))
             # SQLite's lock is not fair, so other processes need a gap.
             await asyncio.sleep(_TRIM_PAUSE_S)
+
+    async def erase(self, topic: Topic, partition: int, before_offset: int, in_clear: bool = False) -> None:
+        """A compacted topic has lost its earlier values already, but for their copies in the log."""
+        async with self._erasing:
+            if is_compacted := topic.keeps == "latest":
+                while await self._write(Database.wipe_free_pages):
+                    await asyncio.sleep(_TRIM_PAUSE_S)
+            else:
+                rewrites = self._eraser.rewrites(topic, before_offset, in_clear)
+                while batch := await asyncio.to_thread(lambda: next(rewrites, None)):
+                    await self._write(partial(Database.rewrite, values_and_offsets=batch))
+                    await asyncio.sleep(_TRIM_PAUSE_S)
+            await asyncio.to_thread(self._eraser.empty_log, is_compacted)
 
     def _expired(self, topic: Topic, before_offset: int) -> list[int]:
         with closing(Database(self._reading.path)) as database:
@@ -172,6 +187,9 @@ class _GroupReader(_Reader):
     async def commit(self) -> None:
         await self._bus._append(Write(group_offset=(self._name, self._offset)))
 
+    async def committed(self) -> dict[tuple[str, int], int]:
+        return {(topic, 0): self._bus._reading.group_offset(self._name) for topic in self._topics()}
+
     def _topics(self) -> list[str]:
         return [found for found in self._bus._reading.topics() if found.partition(".")[0] == self._topic]
 
@@ -200,7 +218,7 @@ def _exists(path: Path) -> bool:
 
 
 def _create_file(path: Path) -> None:
-    """The file holds environments, so only its owner may read it."""
+    """The file holds users' commands and output, so only its owner may read it."""
     try:
         make_folder(path.parent)
         path.with_name(BELLS).mkdir(mode=0o700, exist_ok=True)

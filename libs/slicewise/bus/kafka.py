@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError
@@ -49,6 +50,10 @@ class KafkaBus:
 
     async def trim(self, topic: Topic, partition: int, before_offset: int) -> None:
         await kafka_topics.trim(self._address, topic, partition, before_offset)
+
+    async def erase(self, topic: Topic, partition: int, before_offset: int, in_clear: bool = False) -> None:
+        if in_clear:
+            await self.trim(replace(topic, max_age_s=0), partition, before_offset)
 
     async def send(self, messages: Sequence[Message]) -> None:
         for topic in {message.topic for message in messages}:
@@ -200,6 +205,14 @@ class _GroupReader(_Reader):
             # After a rebalance the new owner reads these records again, which is allowed.
             with suppress(CommitFailedError, IllegalStateError):
                 await self._client.commit()
+
+    async def committed(self) -> dict[tuple[str, int], int]:
+        async with guarded(self._address):
+            return {
+                (each.topic.removeprefix(self._address.prefix), each.partition): offset
+                for each in self._client.assignment()
+                if (offset := await self._client.committed(each))
+            }
 
 
 class _Lease:

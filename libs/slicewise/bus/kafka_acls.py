@@ -20,15 +20,15 @@ _CHANGING_ACCOUNTS = {("group", "Read"): "accounts", ("transactional-id", "Write
 
 RIGHTS: dict[str, dict[tuple[str, str], str]] = {
     "admission": {
-        ("topic", "Read"): "requests requests.* accounts",
-        ("topic", "Write"): "inbox.* rejected",
+        ("topic", "Read"): "requests requests.* accounts keys",
+        ("topic", "Write"): "inbox.* rejected requests requests.*",
         # Kafka has no narrower right for trimming what was read.
         ("topic", "Delete"): "requests requests.*",
         ("group", "Read"): "admission",
     },
     "placement": {
-        ("topic", "Read"): "inbox.* state.*",
-        ("topic", "Write"): "inbox.* state.* commands.* jobs nodes workloads tenants rejected",
+        ("topic", "Read"): "inbox.* state.* keys",
+        ("topic", "Write"): "inbox.* state.* commands.* jobs nodes workloads tenants keys rejected",
         ("topic", "Delete"): "inbox.*",
         ("group", "Read"): "inbox.*",
         ("transactional-id", "Write"): "inbox.*",
@@ -43,13 +43,13 @@ RIGHTS: dict[str, dict[tuple[str, str], str]] = {
         ("topic", "Write"): "inbox.* telemetry logs rejected",
     },
     "gateway": {
-        ("topic", "Read"): f"{_STATUS} requests accounts",
+        ("topic", "Read"): f"{_STATUS} requests accounts keys",
         ("topic", "Write"): "requests inbox.* accounts",
         **_CHANGING_ACCOUNTS,
     },
     "operator": {
         # `record` reads a pool's own topics, and `replay --to` writes telemetry.
-        ("topic", "Read"): f"{_STATUS} requests accounts inbox.* state.* commands.*",
+        ("topic", "Read"): f"{_STATUS} requests accounts keys inbox.* state.* commands.*",
         ("topic", "Write"): "requests inbox.* accounts telemetry",
         ("group", "Describe"): "*",
         **_CHANGING_ACCOUNTS,

@@ -16,24 +16,25 @@ from aiokafka.errors import (
 from aiokafka.protocol.metadata import MetadataRequest
 
 from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_clients import MAX_RECORD_BYTES, admin_client, consumer
+from slicewise.bus.kafka_clients import MAX_RECORD_BYTES, admin_client, consumer, guarded, producer
 from slicewise.bus.kafka_denial import lacking_acl
-from slicewise.bus.topics import REQUESTS, Topic
+from slicewise.bus.topics import ENVIRONMENTS_KEPT_S, FILLER_KEY, REQUESTS_SEGMENT_S, Topic, is_requests
 from slicewise.errors import BadInput, Unavailable
 
 _MAX_REPLICAS = 3
-_SEGMENT_MS = 3600 * 1000
 
 
 def settings_of(topic: Topic, replicas: int) -> dict[str, str]:
-    age_ms = int(topic.max_age_s * 1000)
+    age_ms = int(_max_age_s(topic) * 1000)
+    # A broker deletes and compacts whole files, and never the one that it writes to.
+    segment_s = REQUESTS_SEGMENT_S if is_requests(topic) else 600 if topic.has_environments else 3600
     by_kind: dict[str, dict[str, object]] = {
         "recent": {"retention.ms": age_ms, "retention.bytes": topic.max_bytes // topic.partitions},
         # The reader trims these, as only it knows what was read.
         "unread": {"retention.ms": -1, "retention.bytes": -1},
         "latest": {
             "cleanup.policy": "compact",
-            "delete.retention.ms": age_ms,
+            "delete.retention.ms": int(topic.max_age_s * 1000),
             "max.compaction.lag.ms": age_ms,
         },
     }
@@ -42,9 +43,13 @@ def settings_of(topic: Topic, replicas: int) -> dict[str, str]:
         "message.timestamp.type": "LogAppendTime",
         "min.insync.replicas": max(1, replicas - 1),
         "max.message.bytes": MAX_RECORD_BYTES,
-        "segment.ms": _SEGMENT_MS,
+        "segment.ms": segment_s * 1000,
     }
     return {name: str(value) for name, value in (common | by_kind[topic.keeps]).items()}
+
+
+def _max_age_s(topic: Topic) -> float:
+    return min(topic.max_age_s, ENVIRONMENTS_KEPT_S) if topic.has_environments else topic.max_age_s
 
 
 async def list_topics(address: KafkaAddress) -> dict[str, int]:
@@ -92,10 +97,16 @@ async def delete_topics(address: KafkaAddress, names: Sequence[str]) -> None:
 async def trim(address: KafkaAddress, topic: Topic, partition: int, before_offset: int) -> None:
     where = TopicPartition(address.prefix + topic.name, partition)
     async with consumer(address) as client, admin_client(address, "trim") as admin:
-        young = (await client.offsets_for_times({where: int((time.time() - topic.max_age_s) * 1000)}))[where]
+        young = (await client.offsets_for_times({where: int((time.time() - _max_age_s(topic)) * 1000)}))[
+            where
+        ]
         await admin.delete_records(
             {where: RecordsToDelete(min(young.offset, before_offset) if young else before_offset)}
         )
+    if is_requests(topic):
+        # Only a new record makes the broker begin a new file. An inbox gets one every second.
+        async with producer(address) as writer, guarded(address, verb="write"):
+            await writer.send_and_wait(where.topic, None, FILLER_KEY.encode(), partition)
 
 
 async def _partition_counts(admin: AIOKafkaAdminClient, prefix: str) -> dict[str, int]:
@@ -147,7 +158,7 @@ async def _check(
         name, policy = prefix + topic.name, settings_of(topic, 1)["cleanup.policy"]
         fix = "delete the topic, or choose another prefix in --bus"
         # Requests need no order, so a topic that a producer made first still serves.
-        if found[topic.name] != topic.partitions and topic.name.partition(".")[0] != REQUESTS.name:
+        if found[topic.name] != topic.partitions and not is_requests(topic):
             raise BadInput(f"{name} has {found[topic.name]} partitions but needs {topic.partitions}; {fix}")
         if policies.get(name, policy) != policy:
             raise BadInput(

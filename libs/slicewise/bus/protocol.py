@@ -62,6 +62,9 @@ class GroupReader(Protocol):
     async def commit(self) -> None:
         """Mark all that was read as done. The rest goes to the group again."""
 
+    async def committed(self) -> dict[tuple[str, int], int]:
+        """The first offset that is not done, by topic and partition, of this member's share."""
+
 
 class Lease(Protocol):
     @property
@@ -108,6 +111,12 @@ class Bus(Protocol):
 
     async def trim(self, topic: Topic, partition: int, before_offset: int) -> None:
         """Let go of records that are both read and past the topic's age limit."""
+
+    async def erase(self, topic: Topic, partition: int, before_offset: int, in_clear: bool = False) -> None:
+        """Take the environments in records that were read off the disk. Call it every few seconds.
+
+        Kafka can only delete whole records, so it leaves them to `trim` and its limits, unless `in_clear`.
+        """
 
     async def close(self) -> None: ...
 

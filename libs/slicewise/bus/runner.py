@@ -5,7 +5,8 @@ import logging
 import signal
 import sys
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import structlog
@@ -23,6 +24,10 @@ log = structlog.get_logger()
 _MAX_PAUSE_S = 5
 _BRIEF_S = 2
 _TRIM_EVERY_S = 600
+ERASE_EVERY_S = 5
+
+ReadSoFar = Callable[[], Awaitable[Iterable[tuple[Topic, int, int]]]]
+"""Gives topic, partition and the first offset that is not yet safely handled."""
 
 
 def configure_logging(level: int = logging.INFO, style: str = "text") -> None:
@@ -100,15 +105,29 @@ async def interrupted() -> None:
     await arrived.wait()
 
 
-async def keep_trimming(bus: Bus, read_so_far: Callable[[], Iterable[tuple[Topic, int, int]]]) -> None:
-    """`read_so_far` gives topic, partition and the first offset that is not yet safely handled."""
+async def keep_trimming(bus: Bus, read_so_far: ReadSoFar) -> None:
     while True:
         await asyncio.sleep(_TRIM_EVERY_S)
-        for topic, partition, offset in list(read_so_far()):
-            try:
+        for topic, partition, offset in await read_so_far():
+            with _warning("could not trim", topic):
                 await bus.trim(topic, partition, offset)
-            except SlicewiseError as error:
-                log.warning("could not trim", topic=topic.name, cause=str(error))
+
+
+async def keep_erasing(bus: Bus, read_so_far: ReadSoFar, in_clear: Callable[[str, int], bool]) -> None:
+    """`in_clear` says whether a topic's partition has lately had an environment that was not sealed."""
+    while True:
+        await asyncio.sleep(ERASE_EVERY_S)
+        for topic, partition, offset in await read_so_far():
+            with _warning("could not erase", topic):
+                await bus.erase(topic, partition, offset, in_clear(topic.name, partition))
+
+
+@contextmanager
+def _warning(event: str, topic: Topic) -> Iterator[None]:
+    try:
+        yield
+    except SlicewiseError as error:
+        log.warning(event, topic=topic.name, cause=str(error))
 
 
 def set_aside(record: Record, error: Exception) -> Rejected:

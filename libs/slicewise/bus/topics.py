@@ -8,6 +8,10 @@ from slicewise.events.base import REPLAY_POOL
 
 DAY_S = 86400
 GIB = 2**30
+ENVIRONMENTS_KEPT_S = 3600
+REQUESTS_SEGMENT_S = 60
+FILLER_KEY = "slicewise filler"
+"""Of an empty request, whose arrival makes a broker close a file so that it can be deleted."""
 
 
 @dataclass(frozen=True)
@@ -19,9 +23,11 @@ class Topic:
     max_age_s: float = DAY_S
     """On a compacted topic, how long a deletion stays visible."""
     max_bytes: int = GIB
+    has_environments: bool = False
+    """Kafka cannot take them out of a record, so there the age limit is `ENVIRONMENTS_KEPT_S` at most."""
 
 
-REQUESTS = Topic("requests", 6, "unread")
+REQUESTS = Topic("requests", 6, "unread", has_environments=True)
 TELEMETRY = Topic("telemetry", 12, "recent", max_bytes=12 * GIB)
 FORECAST_WINDOWS = Topic("predictor-windows-changelog", TELEMETRY.partitions, "latest")
 FORECASTS = Topic("forecasts", 12, "recent")
@@ -30,6 +36,7 @@ NODES = Topic("nodes", 1, "latest")
 WORKLOADS = Topic("workloads", 1, "latest")
 TENANTS = Topic("tenants", 1, "latest")
 ACCOUNTS = Topic("accounts", 1, "latest")
+KEYS = Topic("keys", 1, "latest")
 LOGS = Topic("logs", 12, "recent", 7 * DAY_S, 6 * GIB)
 REJECTED = Topic("rejected", 1, "recent", 7 * DAY_S)
 REPLAY_INBOX = Topic(f"inbox.{REPLAY_POOL}", 1, "recent")
@@ -43,6 +50,7 @@ SHARED = (
     WORKLOADS,
     TENANTS,
     ACCOUNTS,
+    KEYS,
     LOGS,
     REJECTED,
 )
@@ -52,16 +60,20 @@ def requests(name: str) -> Topic:
     return replace(REQUESTS, name=name)
 
 
+def is_requests(topic: Topic) -> bool:
+    return topic.name.partition(".")[0] == REQUESTS.name
+
+
 def inbox(pool: str) -> Topic:
-    return Topic(f"inbox.{pool}", 1, "unread")
+    return Topic(f"inbox.{pool}", 1, "unread", has_environments=True)
 
 
 def state(pool: str) -> Topic:
-    return Topic(f"state.{pool}", 1, "latest")
+    return Topic(f"state.{pool}", 1, "latest", has_environments=True)
 
 
 def commands(pool: str) -> Topic:
-    return Topic(f"commands.{pool}", 12, "recent")
+    return Topic(f"commands.{pool}", 12, "recent", has_environments=True)
 
 
 def of_pool(pool: str) -> tuple[Topic, ...]:

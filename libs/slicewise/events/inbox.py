@@ -97,6 +97,8 @@ class HostReport:
     memory_mib: int = 0
     labels: dict[str, str] = field(default_factory=dict)
     can_overflow: bool = False
+    public_key: str = field(default="", compare=False)
+    """This incarnation's, to seal environments with. A new one is no change of hardware."""
 
 
 class InboxEvent(Event):

@@ -67,7 +67,7 @@ async def _as_processes(address: str, folder: Path) -> None:
     commands = [["predictor"], ["admission"]]
     for pool, sizing in SIZING.items():
         emulation = ["--emulate", GPUS, "--memory-scale", str(MEMORY_SCALE), "--state", str(folder)]
-        commands.append(["placement", "--pool", pool, "--sizing", sizing])
+        commands.append(["placement", "--pool", pool, "--sizing", sizing, "--key-file", str(folder / "key")])
         commands.append(["agent", "--pool", pool, "--node", _NODE, "--allow-root", "--no-limits", *emulation])
     processes = []
     with (folder / "services.log").open("ab") as log:

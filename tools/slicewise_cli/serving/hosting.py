@@ -20,6 +20,7 @@ from slicewise_cli.service_options import Watching
 
 if TYPE_CHECKING:
     from slicewise_agent.shell import Agent
+    from slicewise_placement.environments import KeyOptions
     from slicewise_placement.settings import PoolSettings
 
 Service = tuple[str, Callable[[Bus], Awaitable[None]]]
@@ -32,10 +33,10 @@ def admission() -> Service:
     return "admission", run
 
 
-def placement(settings: "PoolSettings") -> Service:
+def placement(settings: "PoolSettings", key: "KeyOptions | None" = None) -> Service:
     from slicewise_placement.shell import Placement
 
-    return "placement", Placement(settings).run
+    return "placement", Placement(settings, key).run
 
 
 def predictor() -> Service:
