@@ -77,7 +77,7 @@ def test_every_run_ends_within_its_memory_and_its_link(warps, fit, techniques, p
 
 
 def test_loop_nests_coalesce_as_on_a_gpu():
-    a = Heap().hold(np.zeros((64, 1024), "f4"))
+    a = Heap().alloc(np.zeros((64, 1024), "f4"))
     assert launch(a[each_element(64, 1024)], arithmetic=2).warps[5] == [Step([5], 32 + 64, 32, 0)]
     i, j = each_thread(64, 40)
     rows = list(range(32, 64))

@@ -166,7 +166,7 @@ def test_on_a_mixed_cluster_a_job_stays_on_its_model(read):
     history = read(export(*lines), "1xA100-40GB,1xA100-80GB,1xV100-32GB")
     models = ["A100-80GB", "A100-40GB", "V100-32GB", "A100-40GB", "A100-80GB", None]
     assert [job.request.get("gpu_model") for job in history.jobs] == models
-    assert history.foreign_types == {"a1000"}
+    assert history.unknown_types == {"a1000"}
 
 
 def test_a_slice_that_the_cluster_lacks_is_named(read):

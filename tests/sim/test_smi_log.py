@@ -52,6 +52,7 @@ def two_gpus(header, row):
     [
         "t_s,used_mib\n0,100\n2,1200\n4,1300",
         "My run\n\nUsed_MiB;T_S\r\n100,0;10,5\r\n;\r\n1200;12,5\r\n1300;14,5\r\n",
+        "t_s,used_mib\n0,100.0\n2,1200.0\n4,1300",
         "t_s\tused_mib\n0\t100\n2\t1200\n4\t1300\n",
         "index,t_s,used_mib\n0,0,100\n1,2,1200\n2,4,1300\n",
         "0,100\n2,1200\n4,1300\n",
@@ -112,9 +113,9 @@ def test_a_last_line_cut_off_anywhere_is_skipped(read):
 )
 def test_several_gpus_are_never_mixed(read, text, options):
     assert read(text, gpu=1, **options) == CURVE
-    with pytest.raises(BadInput, match="GPUs 0, 1; choose one with --gpu"):
+    with pytest.raises(BadInput, match=r"0, 1.*--gpu"):
         read(text, **options)
-    with pytest.raises(BadInput, match="no GPU 2"):
+    with pytest.raises(BadInput, match="--gpu"):
         read(text, gpu=2, **options)
 
 

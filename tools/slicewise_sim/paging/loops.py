@@ -43,8 +43,8 @@ class Heap:
         self._end = 0
         self._compressed_bytes: dict[int, int] = {}
 
-    def hold(self, *contents: Values) -> Array:
-        """Allocate an array. A page takes the room of the least compressible of its `contents` over time."""
+    def alloc(self, *contents: Values) -> Array:
+        """A page takes the room of the least compressible of its `contents` over time."""
         array = Array(self._end, contents[0].shape, contents[0].itemsize)
         sizes = np.max([page_sizes(values.tobytes()) for values in contents], axis=0)
         self._compressed_bytes.update(enumerate(sizes.tolist(), start=array.base // PAGE_BYTES))

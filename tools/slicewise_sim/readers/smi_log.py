@@ -5,13 +5,13 @@ import math
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 
 from slicewise.errors import BadInput
 from slicewise.units import MAX_MEMORY_MIB
 from slicewise_sim.readers.table import MAX_NUMBER_CHARACTERS, Row, Table, column_name
+from slicewise_sim.readers.timestamps import DAY_S, STAMP, stamps_s, time_of_day_s
 
 MAX_GPUS = 16
 
@@ -32,13 +32,6 @@ _IDENTITY_COLUMNS = ("uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id")
 _MISSING = re.compile(r"|\[.*|n/a.*|err!|(not |unknown ).*", re.IGNORECASE)
 _NUMERIC = re.compile(r"[0-9][0-9.,]*\s*([MG]i?B)?", re.IGNORECASE)
 _SIZE = re.compile(rf"(.*?)\s*({'|'.join(_MIB_PER_UNIT)})?", re.IGNORECASE | re.DOTALL)
-_STAMP = re.compile(
-    r"(?:(?P<date>\d{8}|\d{1,4}[-/.]\d\d?[-/.]\d{1,4})[t\s]+)?"
-    r"(?P<hour>\d\d?):(?P<minute>\d\d):(?P<second>\d\d(?:[.,]\d+)?)"
-    r"\s*+(?P<half>[ap]m)?\s*+(?:z|utc|(?P<zone_hours>[+-]\d\d):?(?P<zone_minutes>\d\d))?",
-    re.IGNORECASE,
-)
-_DAY_S = 86400
 
 
 def read_samples(
@@ -52,12 +45,12 @@ def read_samples(
         raise BadInput("--interval must be above zero")
     log = _Log(path)
     memory = _memory_column(log, column)
-    rows = _rows_of_gpu(log, log.whole_rows(memory), gpu, memory)
+    rows = _rows_of_gpu(log, log.complete_rows(memory), gpu, memory)
     if interval_s:
         times_s: list[float | None] = [count * interval_s for count in range(len(rows))]
     elif not (times_s := _times_s(log, rows, memory)) and rows:
         raise BadInput(f"{path} has no time stamps; give the time between samples with --interval")
-    return _new_samples(path, times_s, [_used_mib(row, memory) for row in rows])
+    return _rising_samples(path, times_s, [_used_mib(row, memory) for row in rows])
 
 
 class _Log(Table):
@@ -68,25 +61,25 @@ class _Log(Table):
         super().__init__(path, _MEMORY_COLUMNS)
         self.rows = list(self)
 
-    def whole_rows(self, memory: str) -> list[Row]:
+    def complete_rows(self, memory: str) -> list[Row]:
         """Without the last, if the writer was stopped in the middle of it."""
         if self._ends_line or len(self.rows) < 2:
             return self.rows
         before, last = (row.cells for row in self.rows[-2:])
-        shortened = [*last][-1] == memory and len(last[memory]) < len(before.get(memory, ""))
+        shortened = [*last][-1] == memory and _length(last[memory]) < _length(before.get(memory, ""))
         lost_unit = _unit(last.get(memory, "")) != _unit(before.get(memory, ""))
         return self.rows[:-1] if len(last) < len(before) or shortened or lost_unit else self.rows
 
-    def _find_header(self, text: str, landmarks: Collection[str]) -> tuple[str, int, list[str]]:
+    def _find_header(self, text: str, known_columns: Collection[str]) -> tuple[str, int, list[str]]:
         self._ends_line = text.endswith("\n")
-        for names in (landmarks, _TIME_COLUMNS):
+        for names in (known_columns, _TIME_COLUMNS):
             with suppress(BadInput):
                 return super()._find_header(text, names)
         for number, line in enumerate(text[:100_000].split("\n"), start=1):
             words = line.lstrip("# ").lower().split()
             if line.lstrip().startswith("#") and "gpu" in words and {"fb", "sm", "pwr"} & {*words}:
                 return " ", number, words
-            if column_name(line) in landmarks:
+            if column_name(line) in known_columns:
                 return ",", number, [column_name(line)]
             delimiter = next((mark for mark in "\t;|" if mark in line), ",")
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
@@ -98,6 +91,11 @@ class _Log(Table):
     def _split(self, text: str) -> Iterator[tuple[int, list[str]]]:
         # `dmon` repeats its two header lines, which begin with a hash.
         return ((line, cells) for line, cells in super()._split(text) if not cells[0].startswith("#"))
+
+
+def _length(cell: str) -> int:
+    """Its length without a fraction, which writers leave out where it is zero. `,000` may be thousands."""
+    return len(re.sub(r"[.,]([0-9]{0,2}|[0-9]{4,})$", "", cell))
 
 
 def _memory_column(log: _Log, column: int | None) -> str:
@@ -182,11 +180,11 @@ def _index_column(log: _Log, rows: list[Row], memory: str) -> str | None:
 
 def _rows_per_poll(log: _Log, rows: list[Row], memory: str) -> int:
     """Several GPUs with no index show as bursts of rows, all of one size, that are not mere repeats."""
-    clock = _clock_columns(log, memory)
-    stamps = [_STAMP.fullmatch(row.text(clock[0])) for row in rows] if len(clock) == 1 else []
+    clock = _time_columns(log, memory)
+    stamps = [STAMP.fullmatch(row.text(clock[0])) for row in rows] if len(clock) == 1 else []
     if not all(stamp and not stamp["second"].isdigit() for stamp in stamps):
         return 1
-    gaps_s = [(after - before) % _DAY_S for before, after in pairwise(_clock_s(s) for s in stamps if s)]
+    gaps_s = [(after - before) % DAY_S for before, after in pairwise(time_of_day_s(s) for s in stamps if s)]
     for count in range(2, min(MAX_GPUS, len(gaps_s) // 2) + 1):
         within_s = max(gap_s for place, gap_s in enumerate(gaps_s, start=1) if place % count)
         if 4 * within_s < min(gaps_s[count - 1 :: count]):
@@ -195,12 +193,12 @@ def _rows_per_poll(log: _Log, rows: list[Row], memory: str) -> int:
     return 1
 
 
-def _clock_columns(log: _Log, memory: str) -> list[str]:
+def _time_columns(log: _Log, memory: str) -> list[str]:
     if log.has_header:
         if {"date", "time"} <= {*log.columns}:
             return ["date", "time"]
         return [name for name in _TIME_COLUMNS if name in log.columns][:1]
-    if stamped := [name for name in log.columns if log.rows and _STAMP.fullmatch(log.rows[0].text(name))]:
+    if stamped := [name for name in log.columns if log.rows and STAMP.fullmatch(log.rows[0].text(name))]:
         return stamped[:1]
     first = [_number_or_none(row, "1") for row in log.rows[:20]]
     rising = len(first) > 1 and all(a is not None and b is not None and a < b for a, b in pairwise(first))
@@ -215,16 +213,16 @@ def _number_or_none(row: Row, name: str) -> float | None:
 
 def _times_s(log: _Log, rows: list[Row], memory: str) -> list[float | None]:
     """Empty if the log has no clock. None for a row with no time, or with a message in its place."""
-    if not (clock := _clock_columns(log, memory)):
+    if not (clock := _time_columns(log, memory)):
         return []
     cells = [" ".join(row.text(name) for name in clock).strip() for row in rows]
-    stamps = [_STAMP.fullmatch(cell) for cell in cells]
+    stamps = [STAMP.fullmatch(cell) for cell in cells]
     if any(stamps):
-        return _stamps_s(log.path, stamps)
-    return _counts_s(rows, clock[-1], memory)
+        return stamps_s(log.path, stamps)
+    return _numeric_times_s(rows, clock[-1], memory)
 
 
-def _counts_s(rows: list[Row], clock: str, memory: str) -> list[float | None]:
+def _numeric_times_s(rows: list[Row], clock: str, memory: str) -> list[float | None]:
     counts = [
         row.optional_number(clock, least=-math.inf, most=1e19)
         if row.text(memory)
@@ -239,45 +237,7 @@ def _counts_s(rows: list[Row], clock: str, memory: str) -> list[float | None]:
     return [None if count is None else count / per_s for count in counts]
 
 
-def _stamps_s(path: Path, stamps: list[re.Match[str] | None]) -> list[float | None]:
-    dates = [*dict.fromkeys(stamp["date"] for stamp in stamps if stamp and stamp["date"])]
-    midnights_s = dict(zip(dates, _midnights_s(path, dates), strict=True))
-    times_s: list[float | None] = []
-    last_s = 0.0
-    for stamp in stamps:
-        if stamp and stamp["date"]:
-            last_s = midnights_s[stamp["date"]] + _clock_s(stamp)
-        elif stamp:
-            # With no date, take the day that is nearest to the row before.
-            last_s = _clock_s(stamp) + _DAY_S * round((last_s - _clock_s(stamp)) / _DAY_S)
-        times_s.append(last_s if stamp else None)
-    return times_s
-
-
-def _clock_s(stamp: re.Match[str]) -> float:
-    hour = int(stamp["hour"])
-    if half := stamp["half"]:
-        hour = hour % 12 + 12 * (half.lower() == "pm")
-    zone_min = 0
-    if hours := stamp["zone_hours"]:
-        zone_min = 60 * int(hours) + int(hours[0] + stamp["zone_minutes"])
-    return 3600 * hour + 60 * (int(stamp["minute"]) - zone_min) + float(stamp["second"].replace(",", "."))
-
-
-def _midnights_s(path: Path, dates: list[str]) -> tuple[float, ...]:
-    """From the first date. Whether the day or the month comes first matters only if there are several."""
-    readings = set()
-    for form in ("%Y-%m-%d", "%Y%m%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y"):
-        with suppress(ValueError):
-            days = [datetime.strptime(re.sub("[/.]", "-", date), form) for date in dates]
-            readings.add(tuple((day - days[0]).total_seconds() for day in days))
-    if len(readings) != 1:
-        problem = "could have the day or the month first" if readings else "are not all valid"
-        raise BadInput(f"{path}: the dates from {dates[0]} on {problem}; write them as 2025-12-31")
-    return readings.pop()
-
-
-def _new_samples(
+def _rising_samples(
     path: Path, times_s: list[float | None], used_mib: list[float | None]
 ) -> list[tuple[float, float]]:
     start_s = next((at_s for at_s in times_s if at_s is not None), 0.0)

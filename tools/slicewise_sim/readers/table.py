@@ -23,8 +23,8 @@ _FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(
     ("false", "no", "n", "f", "0"), False
 )
 _PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_BEYOND_DOUBT = re.compile(r"[0-9]{1,15}(\.([0-9]{1,2}|[0-9]{4,20}))?")
-_EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_UNAMBIGUOUS = re.compile(r"[0-9]{1,15}(\.([0-9]{1,2}|[0-9]{4,20}))?")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 """1,234 and 1.234 are each a thousand in one country, and little more than one in another."""
 _FRACTION = re.compile(r"[+-]?[0-9.,]*([.,])[0-9]+")
 _GROUPED = re.compile(
@@ -37,16 +37,20 @@ def column_name(cell: str) -> str:
 
 
 class Table:
-    """The header is the first line that has one of the `landmarks`, and so may follow a title."""
+    """The header is the first line that has one of the `known_columns`, and so may follow a title."""
 
     def __init__(
-        self, path: Path, landmarks: Collection[str], expected: str = "", limit_bytes: int = MAX_FILE_BYTES
+        self,
+        path: Path,
+        known_columns: Collection[str],
+        expected: str = "",
+        limit_bytes: int = MAX_FILE_BYTES,
     ) -> None:
         """`expected` describes the file, for the message where it has no header."""
         self.path = path
-        self._expected = expected or f"CSV with the columns {', '.join(landmarks)}"
+        self._expected = expected or f"CSV with the columns {', '.join(known_columns)}"
         text = read_text(path, limit_bytes)
-        self.delimiter, self._header_line, self.columns = self._find_header(text, landmarks)
+        self.delimiter, self._header_line, self.columns = self._find_header(text, known_columns)
         lines = text.split("\n", self._header_line)
         self._body = "".join(lines[self._header_line :])
         self.quotes_header = any('"' in line for line in lines[: self._header_line][-1:])
@@ -84,17 +88,17 @@ class Table:
                 yield line, cells
 
     def parse_number(self, text: str) -> float:
-        if _BEYOND_DOUBT.fullmatch(text):
+        if _UNAMBIGUOUS.fullmatch(text):
             return float(text)
         if len(text) > MAX_NUMBER_CHARACTERS:
             raise ValueError("is not a number")
         text = re.sub(r"[\s']", "", text).replace("\N{MINUS SIGN}", "-")
-        if either := _EITHER.fullmatch(text):
+        if ambiguous := _AMBIGUOUS.fullmatch(text):
             if not self._decimal_mark:
                 raise ValueError(
                     "is ambiguous; write it without a thousands separator, or with four decimals"
                 )
-            text = text.replace(either[1], "." if either[1] == self._decimal_mark else "")
+            text = text.replace(ambiguous[1], "." if ambiguous[1] == self._decimal_mark else "")
         elif grouped := _GROUPED.fullmatch(text):
             text = text.replace(grouped["group"], "")
         text = text.replace(",", ".")
@@ -112,20 +116,20 @@ class Table:
             if len(cell) <= MAX_NUMBER_CHARACTERS
             and (fraction := _FRACTION.fullmatch(cell))
             and cell.count(fraction[1]) == 1
-            and not _EITHER.fullmatch(cell)
+            and not _AMBIGUOUS.fullmatch(cell)
         }
         if len(marks) == 1:
             return marks.pop()
         return "." if self.delimiter == "," else None
 
-    def _find_header(self, text: str, landmarks: Collection[str]) -> tuple[str, int, list[str]]:
+    def _find_header(self, text: str, known_columns: Collection[str]) -> tuple[str, int, list[str]]:
         for number, line in enumerate(text.split("\n", _MAX_TITLE_LINES)[:_MAX_TITLE_LINES], start=1):
             for delimiter in _DELIMITERS:
                 cells = next(
                     csv.reader([line[:10_000].lstrip("# ")], delimiter=delimiter, skipinitialspace=True), []
                 )
                 names = [column_name(cell) for cell in cells]
-                if len(names) > 1 and any(name in landmarks for name in names):
+                if len(names) > 1 and any(name in known_columns for name in names):
                     return delimiter, number, names
         raise BadInput(f"{self.path} has no header line; it should be {self._expected}")
 

@@ -27,14 +27,14 @@ def read_slowdowns(path: Path, cluster: Cluster) -> Slowdowns:
 
 def read_profile(path: Path, gpus: Gpus, *, is_live: bool) -> Slowdowns:
     """A live pool knows only the classes that a request can name; a simulated workload may have any."""
-    table = Table(path, landmarks=COLUMNS)
+    table = Table(path, COLUMNS)
     table.require(*COLUMNS)
-    directory = _Directory(gpus, "check `slicewise nodes`" if is_live else "check --cluster")
+    finder = _GpuFinder(gpus, "check `slicewise nodes`" if is_live else "check --cluster")
     found: dict[tuple[str, int, str], tuple[float, int]] = {}
     problems: list[str] = []
     for row in table:
         try:
-            key = *directory.find(row), _plain_class(row) if is_live else row.text("class").lower()
+            key = *finder.find(row), _checked_class(row) if is_live else row.text("class").lower()
             slowdown = row.number("slowdown", least=LEAST_SLOWDOWN, most=MOST_SLOWDOWN)
             earlier, line = found.setdefault(key, (slowdown, row.line))
             if earlier != slowdown:
@@ -51,12 +51,12 @@ def read_profile(path: Path, gpus: Gpus, *, is_live: bool) -> Slowdowns:
     return {key: slowdown for key, (slowdown, _) in found.items()}
 
 
-class _Directory:
+class _GpuFinder:
     def __init__(self, gpus: Gpus, fix: str) -> None:
         self._gpus, self._fix = gpus, fix
         self._nodes = {node.lower(): node for node in gpus}
         self._by_uuid = {
-            _plain_uuid(uuid): (node, index) for node in gpus for index, uuid in gpus[node].items() if uuid
+            _bare_uuid(uuid): (node, index) for node in gpus for index, uuid in gpus[node].items() if uuid
         }
 
     def find(self, row: Row) -> tuple[str, int]:
@@ -64,7 +64,7 @@ class _Directory:
         node = written if written in self._gpus else self._nodes.get(written.lower())
         if not gpu:
             raise row.error("gpu is empty; give its index or UUID")
-        if known := self._by_uuid.get(_plain_uuid(gpu)):
+        if known := self._by_uuid.get(_bare_uuid(gpu)):
             if written and node != known[0]:
                 raise row.error(f"{gpu} is on {known[0]}, not on {written[:40]!r}; correct one of them")
             return known
@@ -75,11 +75,11 @@ class _Directory:
         return node, index
 
 
-def _plain_uuid(text: str) -> str:
+def _bare_uuid(text: str) -> str:
     return text.lower().removeprefix("gpu-")
 
 
-def _plain_class(row: Row) -> str:
+def _checked_class(row: Row) -> str:
     name = row.text("class").lower()
     if not re.fullmatch(NAME_PATTERN, name):
         raise row.error(f"class is {name[:40]!r}, but must be a short name such as compute, mixed or memory")

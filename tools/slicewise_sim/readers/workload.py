@@ -38,7 +38,7 @@ def read_with_history(
     """Only an export from sacct has a history."""
     table = Table(
         path,
-        landmarks=("job", "submit_s", "duration_s", "gpu_milli", *sacct.ID_COLUMNS),
+        known_columns=("job", "submit_s", "duration_s", "gpu_milli", *sacct.ID_COLUMNS),
         expected=f"CSV with the columns job, submit_s and duration_s, or the output of: {sacct.COMMAND}",
     )
     if {*table.columns} & {*sacct.ID_COLUMNS} and not {*table.columns} & {"submit_s", "gpu_milli"}:
@@ -112,7 +112,7 @@ def _request(row: Row) -> dict[str, Any]:
 
 
 def _read_curve(path: Path) -> tuple[Curve, float]:
-    table = Table(path, landmarks=("t_s", "used_mib"))
+    table = Table(path, known_columns=("t_s", "used_mib"))
     table.require("t_s", "used_mib")
     samples = sorted((row.number("t_s"), row.number("used_mib")) for row in table)
     peak_mib = max((used_mib for _, used_mib in samples), default=0)

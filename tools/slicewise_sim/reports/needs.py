@@ -1,16 +1,21 @@
 """The least that a job needs, whatever it was given."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 
+from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.cluster import Cluster
 from slicewise.gpu.geometry import GpuModel, Profile
 from slicewise_sim.engine.modelled import ModelledJob
 
 
+def entries_by_model(cluster: Cluster) -> dict[str, Entry]:
+    return {entry.model.name: entry for entries in cluster.values() for entry in entries}
+
+
 def models_of(cluster: Cluster) -> list[GpuModel]:
     """By rising memory."""
-    by_name = {entry.model.name: entry.model for entries in cluster.values() for entry in entries}
-    return sorted(by_name.values(), key=lambda model: model.memory_mib)
+    return sorted((entry.model for entry in entries_by_model(cluster).values()), key=attrgetter("memory_mib"))
 
 
 def least_profile(job: ModelledJob, model: GpuModel) -> Profile:

@@ -13,10 +13,10 @@ from slicewise.gpu.cluster import Cluster
 from slicewise_sim.engine.modelled import ModelledJob, Stint
 from slicewise_sim.reports.export import write_rows
 from slicewise_sim.reports.needs import needed_gpu_s
-from slicewise_sim.reports.power import JOULES_PER_KWH
 from slicewise_sim.reports.usage import Usage, measure
 
 _HEADER = ("job", "attempt", "node", "gpu", "model", "profile", "start", "begin_s", "end_s", "outcome")
+_JOULES_PER_KWH = 3.6e6
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,15 @@ class Result:
             yield ready_s.get(stint.job.name, stint.job.submit_s), stint.begin_s
             ready_s[stint.job.name] = stint.end_s
 
+    def first_waits_s(self) -> list[float]:
+        return [stint.begin_s - stint.job.submit_s for stint in self.stints if stint.attempt == 1]
+
+    def completions_s(self) -> list[float]:
+        return sorted(one.end_s - one.job.submit_s for one in self.stints if one.outcome == "succeeded")
+
     def energy_kwh_by_job(self) -> dict[str, float]:
         """What empty GPUs draw belongs to no job."""
-        return {name: joules / JOULES_PER_KWH for name, joules in self.usage.energy_j_by_job.items()}
+        return {name: joules / _JOULES_PER_KWH for name, joules in self.usage.energy_j_by_job.items()}
 
     def energy_kwh_by_tenant(self) -> dict[str, float]:
         by_job = self.energy_kwh_by_job()
@@ -76,8 +82,7 @@ class Result:
         """Times are None where no job succeeded."""
         outcomes = Counter(stint.outcome for stint in self.stints)
         done = [stint for stint in self.stints if stint.outcome == "succeeded"]
-        completions_s = sorted(stint.end_s - stint.job.submit_s for stint in done)
-        waits_s = [stint.begin_s - stint.job.submit_s for stint in self.stints if stint.attempt == 1]
+        completions_s, waits_s = self.completions_s(), self.first_waits_s()
         makespan_s = max(stint.end_s for stint in done) - self.jobs[0].submit_s if done else None
         needed_s = needed_gpu_s(self.jobs, self.cluster)
         held_gpu_s = sum(stint.gpu_share * (stint.end_s - stint.begin_s) for stint in self.stints)
@@ -107,8 +112,8 @@ class Result:
             "moves": outcomes["moved"],
             "preemptions": outcomes["preempted"],
             "in_use_gpu_hours": self.usage.in_use_gpu_s / 3600,
-            "energy_kwh": self.usage.energy_j / JOULES_PER_KWH,
-            "empty_energy_kwh": max(0.0, self.usage.empty_energy_j) / JOULES_PER_KWH,
+            "energy_kwh": self.usage.energy_j / _JOULES_PER_KWH,
+            "empty_energy_kwh": max(0.0, self.usage.empty_energy_j) / _JOULES_PER_KWH,
         }
 
 

@@ -1,34 +1,38 @@
-"""What only following each GPU through time can tell: fragmentation, time in use, and energy."""
+"""Fragmentation, time in use and energy, found by following each GPU through time.
+
+A GPU draws its idle power, and a share of the rest for the compute that each job keeps busy. So the same
+work costs the same above idle on any slice, and sharing a GPU saves idle draw alone.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from slicewise.events.base import Place
 from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.cluster import Cluster
 from slicewise_placement.policies.mfi import fragmentation
-from slicewise_sim.engine.modelled import Stint
-from slicewise_sim.reports.power import draw_above_idle_w
+from slicewise_sim.engine.modelled import ModelledJob, Stint
+from slicewise_sim.reports.needs import least_profile
 
 
-class Seat(NamedTuple):
-    """A stint's part on one GPU."""
+class Allocation(NamedTuple):
+    """What an attempt holds of one GPU."""
 
     stint: Stint
     place: Place
     share: float
 
 
-def seats_by_gpu(stints: Iterable[Stint]) -> dict[tuple[str, int], list[Seat]]:
-    seats = defaultdict(list)
+def allocations_by_gpu(stints: Iterable[Stint]) -> dict[tuple[str, int], list[Allocation]]:
+    allocations = defaultdict(list)
     for stint in stints:
         gpus = [(place, index) for place in (stint.place, *stint.peers) for index in place.indices]
         for place, index in gpus:
-            seats[place.node, index].append(Seat(stint, place, stint.gpu_share / len(gpus)))
-    return seats
+            allocations[place.node, index].append(Allocation(stint, place, stint.gpu_share / len(gpus)))
+    return allocations
 
 
 @dataclass
@@ -49,34 +53,39 @@ class Usage:
 
 def measure(stints: Iterable[Stint], cluster: Cluster, span_s: float) -> Usage:
     usage = Usage(empty_energy_j=span_s * sum(gpu.idle_w for gpus in cluster.values() for gpu in gpus))
-    for (node, index), seats in seats_by_gpu(stints).items():
-        _follow(usage, cluster[node][index], seats)
+    for (node, index), allocations in allocations_by_gpu(stints).items():
+        _follow(usage, cluster[node][index], allocations)
     return usage
 
 
-def _follow(usage: Usage, entry: Entry, seats: list[Seat]) -> None:
+def _follow(usage: Usage, entry: Entry, allocations: list[Allocation]) -> None:
     """The jobs on a GPU share its idle draw by the size of their slices."""
-    score = _scores(entry)
-    edges = [(seat.stint.begin_s, 1, number) for number, seat in enumerate(seats)]
-    edges += [(seat.stint.end_s, -1, number) for number, seat in enumerate(seats)]
+    edges = [(one.stint.begin_s, 1, number) for number, one in enumerate(allocations)]
+    edges += [(one.stint.end_s, -1, number) for number, one in enumerate(allocations)]
     mask = jobs = 0
     held = last_s = idle_j_per_share = 0.0
     for now_s, sign, number in sorted(edges):
         if jobs and now_s > last_s:
             elapsed_s = now_s - last_s
             usage.in_use_gpu_s += elapsed_s
-            usage.fragmentation_gpu_s += score(mask) * elapsed_s
+            usage.fragmentation_gpu_s += _fragmentation(entry, mask) * elapsed_s
             usage.empty_energy_j -= entry.idle_w * elapsed_s
             idle_j_per_share += entry.idle_w * elapsed_s / held
-        stint, place, share = seats[number]
+        stint, place, share = allocations[number]
         last_s, jobs, held = now_s, jobs + sign, held + sign * share
         mask ^= entry.model.mask(place.slice)
         usage.energy_j_by_job[stint.job.name] -= sign * share * idle_j_per_share
-    for stint, place, _ in seats:
+    for stint, place, _ in allocations:
         draw_w = draw_above_idle_w(stint.job, entry, place.compute_share)
         usage.energy_j_by_job[stint.job.name] += draw_w * (stint.end_s - stint.begin_s)
 
 
+def draw_above_idle_w(job: ModelledJob, entry: Entry, compute_share: float) -> float:
+    """A job without `compute` is as fast on the least slice that suits it, so it can use no more."""
+    usable = job.compute or least_profile(job, entry.model).compute / entry.model.compute_slices
+    return (entry.max_w - entry.idle_w) * min(usable, compute_share)
+
+
 @cache
-def _scores(entry: Entry) -> Callable[[int], int]:
-    return cache(partial(fragmentation, entry.model))
+def _fragmentation(entry: Entry, mask: int) -> int:
+    return fragmentation(entry.model, mask)

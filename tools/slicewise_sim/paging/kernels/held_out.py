@@ -12,7 +12,7 @@ from slicewise_sim.paging.program import Program
 def saxpy() -> Program:
     """y = a x + y"""
     heap, (xs, ys) = Heap(), uniform(2, 2**20)
-    x, y = heap.hold(xs), heap.hold(ys, 2 * xs + ys)
+    x, y = heap.alloc(xs), heap.alloc(ys, 2 * xs + ys)
     (i,) = each_element(len(xs))
     return heap.program(launch(x[i], y[i], y[i], arithmetic=1))
 
@@ -20,7 +20,7 @@ def saxpy() -> Program:
 def histogram() -> Program:
     """Threads count grey levels into scattered bins, which all lie in one page."""
     heap, levels = Heap(), picture(2048, 1024).astype("i4")
-    image, bins = heap.hold(levels), heap.hold(np.bincount(levels.ravel(), minlength=256).astype("i4"))
+    image, bins = heap.alloc(levels), heap.alloc(np.bincount(levels.ravel(), minlength=256).astype("i4"))
     i, j = each_element(*levels.shape)
     return heap.program(launch(image[i, j], bins[levels[i, j]], arithmetic=2))
 
@@ -31,7 +31,7 @@ def pathfinder() -> Program:
     totals = [costs[0]]
     for row in costs[1:]:
         totals.append(row + np.minimum.reduce([shifted(totals[-1], by) for by in (-1, 0, 1)]))
-    wall, total = heap.hold(costs), heap.hold(totals[0], totals[-1])
+    wall, total = heap.alloc(costs), heap.alloc(totals[0], totals[-1])
     j, i = each_thread(costs.shape[1], rows)
     return heap.program(
         *(launch(wall[top + i, j], total[j], arithmetic=6) for top in range(0, len(costs), rows))
@@ -46,7 +46,7 @@ def fdtd() -> Program:
         x, y = x - (z - shifted(z, 0, -1)) / 2, y - (z - shifted(z, -1, 0)) / 2
         y[0] = np.sin(step + 1)
         z = z - 0.7 * (shifted(x, 0, 1) - x + shifted(y, 1, 0) - y)
-    ex, ey, hz = heap.hold(x), heap.hold(y), heap.hold(z)
+    ex, ey, hz = heap.alloc(x), heap.alloc(y), heap.alloc(z)
     i, j = each_element(*z.shape)
     steps = [
         launch(ex[i, j], hz[i, j], hz[i, j - 1], arithmetic=3),
@@ -65,8 +65,8 @@ def adam() -> Program:
         mean, square = 0.9 * mean + 0.1 * slope, 0.99 * square + 0.01 * slope**2
         weights = weights - 0.01 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.99**step)) + 1e-8)
     (i,) = each_element(len(first))
-    w = heap.hold(first, weights)[i]
-    t, g, m, v = (heap.hold(values)[i] for values in (targets, slope, mean, square))
+    w = heap.alloc(first, weights)[i]
+    t, g, m, v = (heap.alloc(values)[i] for values in (targets, slope, mean, square))
     return heap.program(*[launch(w, t, g, arithmetic=2), launch(g, m, v, w, arithmetic=14)] * rounds)
 
 
@@ -75,7 +75,7 @@ def blur() -> Program:
     heap, image = Heap(), picture(768, 1024)
     along, down = ((0, -1), (0, 0), (0, 1)), ((-1, 0), (0, 0), (1, 0))
     half = mean_around(image, along)
-    a, b, c = heap.hold(image), heap.hold(half), heap.hold(mean_around(half, down))
+    a, b, c = heap.alloc(image), heap.alloc(half), heap.alloc(mean_around(half, down))
     i, j = each_element(*image.shape)
     passes = (
         launch(*(old[i + di, j + dj] for di, dj in taps), new[i, j], arithmetic=6)
@@ -87,7 +87,7 @@ def blur() -> Program:
 def gesummv() -> Program:
     """y = A x + B x, with a thread for each row."""
     heap, (first, second), vector = Heap(), uniform(2, 1024, 1024), uniform(1024)
-    a, b, x, y = map(heap.hold, (first, second, vector, (first + second) @ vector))
+    a, b, x, y = map(heap.alloc, (first, second, vector, (first + second) @ vector))
     i, j = each_thread(*first.shape)
     return heap.program(launch(a[i, j], b[i, j], x[j], y[i], arithmetic=4))
 
@@ -95,7 +95,7 @@ def gesummv() -> Program:
 def scores() -> Program:
     """A query's dot product with each of many long vectors, with a thread for each."""
     heap, vectors, query = Heap(), uniform(1024, 4096), uniform(4096)
-    return heap.program(by_rows(*map(heap.hold, (vectors, query, vectors @ query))))
+    return heap.program(by_rows(*map(heap.alloc, (vectors, query, vectors @ query))))
 
 
 def spmv() -> Program:
@@ -105,7 +105,7 @@ def spmv() -> Program:
     starts = (np.cumsum(lengths) - lengths).astype("i4")
     columns, entries, vector = integers(rows, lengths.sum(), seed=1), uniform(lengths.sum()), uniform(rows)
     product = np.add.reduceat(entries * vector[columns], starts)
-    start, column, entry, x, y = map(heap.hold, (starts, columns, entries, vector, product))
+    start, column, entry, x, y = map(heap.alloc, (starts, columns, entries, vector, product))
     i, k = each_thread(rows, longest)
     at = starts[i] + k
     inner = (only(k < lengths[i], each) for each in (column[at], entry[at], x[columns.take(at, mode="clip")]))

@@ -23,16 +23,16 @@ def by_columns(a: Array, x: Array, y: Array) -> Launch:
 def atax() -> Program:
     """y = A' (A x)"""
     heap, matrix, vector = Heap(), uniform(2048, 1024), uniform(1024)
-    a, x, between = heap.hold(matrix), heap.hold(vector), heap.hold(matrix @ vector)
-    y = heap.hold(matrix @ vector @ matrix)
+    a, x, between = heap.alloc(matrix), heap.alloc(vector), heap.alloc(matrix @ vector)
+    y = heap.alloc(matrix @ vector @ matrix)
     return heap.program(by_rows(a, x, between), by_columns(a, between, y))
 
 
 def mvt() -> Program:
     """x1 = A y1 and x2 = A' y2"""
     heap, matrix, (first, second) = Heap(), uniform(2048, 2048), uniform(2, 2048)
-    a, y1, y2 = heap.hold(matrix), heap.hold(first), heap.hold(second)
-    x1, x2 = heap.hold(matrix @ first), heap.hold(second @ matrix)
+    a, y1, y2 = heap.alloc(matrix), heap.alloc(first), heap.alloc(second)
+    x1, x2 = heap.alloc(matrix @ first), heap.alloc(second @ matrix)
     return heap.program(by_rows(a, y1, x1), by_columns(a, y2, x2))
 
 
@@ -41,7 +41,7 @@ def bfs() -> Program:
     heap, nodes, degree = Heap(), 2**16, 16
     neighbours = integers(nodes, nodes, degree)
     depths, levels = searched(neighbours)
-    edges, depth, queue = heap.hold(neighbours), heap.hold(depths), heap.hold(np.concatenate(levels))
+    edges, depth, queue = heap.alloc(neighbours), heap.alloc(depths), heap.alloc(np.concatenate(levels))
     launches, begin = [], 0
     for level in levels:
         thread, edge = each_thread(len(level) + -len(level) % LANES, degree)

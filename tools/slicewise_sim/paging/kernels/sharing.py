@@ -14,7 +14,7 @@ def lu() -> Program:
     """Blocked LU decomposition in place: factor a panel, then update all that lies beyond it."""
     heap, size = Heap(), 1024
     matrix = uniform(size, size) + size * np.eye(size, dtype="f4")
-    a = heap.hold(matrix, factored(matrix))
+    a = heap.alloc(matrix, factored(matrix))
     return heap.program(*(each for pivot in range(0, size - _TILE, _TILE) for each in _lu_round(a, pivot)))
 
 
@@ -49,9 +49,9 @@ def srad() -> Program:
     first = last = np.exp(picture(512, 1024) / 255)
     for _ in range(rounds):
         last, coefficients, differences = _diffused(last)
-    image, c = heap.hold(first, last), heap.hold(coefficients)
+    image, c = heap.alloc(first, last), heap.alloc(coefficients)
     i, j = each_element(*first.shape)
-    slopes = [heap.hold(difference)[i, j] for difference in differences]
+    slopes = [heap.alloc(difference)[i, j] for difference in differences]
     find = launch(image[i, j], *(image[i + di, j + dj] for di, dj in CROSS), *slopes, c[i, j], arithmetic=40)
     update = launch(c[i, j], c[i + 1, j], c[i, j + 1], *slopes, image[i, j], arithmetic=10)
     return heap.program(*[find, update] * rounds)
@@ -74,7 +74,7 @@ def hotspot() -> Program:
     kelvin = [323 + picture(1024, 1024) / 25]
     for _ in range(2 * rounds):
         kelvin.append((kelvin[-1] + mean_around(kelvin[-1], CROSS)) / 2 + watts / 10)
-    power, even, odd = heap.hold(watts), heap.hold(kelvin[0], kelvin[-1]), heap.hold(kelvin[1], kelvin[-2])
+    power, even, odd = heap.alloc(watts), heap.alloc(kelvin[0], kelvin[-1]), heap.alloc(kelvin[1], kelvin[-2])
     i, j = each_element(*watts.shape)
     steps = [
         launch(old[i, j], *(old[i + di, j + dj] for di, dj in CROSS), power[i, j], new[i, j], arithmetic=15)

@@ -1,4 +1,4 @@
-"""Turns Slurm's records into modelled jobs, assuming against slicewise where the export is silent."""
+"""Turns Slurm's records into modelled jobs, with cautious assumptions where the export lacks data."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,9 +16,9 @@ from slicewise_sim.readers.slurm.sacct import COMMAND, Record, Step, read_record
 from slicewise_sim.readers.table import Table
 from slicewise_sim.reports.needs import models_of
 
-LIMIT_STRETCH = 8
+TIME_LIMIT_FACTOR = 8
 """No slice is more times slower than its GPU. A job killed at its limit would count as GPU time saved."""
-_LOADS_THEN_HOLDS = Curve((0.0, 0.1), (0.01, 1.0))
+_RAMP_TO_PEAK = Curve((0.0, 0.1), (0.01, 1.0))
 """The export has only the peak. A flat curve would make a slice that is too small cost nothing."""
 _LIMIT_SLACK_S = 60
 
@@ -31,14 +31,14 @@ class History:
     left_out: Counter[str] = field(default_factory=Counter)
     """Records, by the reason."""
     still_running: int = 0
-    foreign_types: set[str] = field(default_factory=set)
+    unknown_types: set[str] = field(default_factory=set)
     """Types of GPU that match no model of the cluster."""
-    knows_holds: bool = False
+    has_eligible: bool = False
 
 
 def read_history(table: Table, largest_slice_mib: int, cluster: Cluster | None = None) -> History:
     """Time counts from the first job. Given a cluster of several models, a job stays on its own."""
-    history = History(knows_holds="eligible" in table.columns)
+    history = History(has_eligible="eligible" in table.columns)
     records = read_records(table)
     last_s = max((max(r.ready_s or 0, r.start_s or 0, r.end_s or 0) for r in records), default=0)
     runs = list(_runs(records, last_s, history))
@@ -54,7 +54,7 @@ def read_history(table: Table, largest_slice_mib: int, cluster: Cluster | None =
         for gpu_type, count in _parts(record):
             model = _model(gpu_type, models)
             if gpu_type and models and not model:
-                history.foreign_types.add(gpu_type)
+                history.unknown_types.add(gpu_type)
             job = _sized(bare, record, gpu_type, count, model.memory_mib if model else largest_slice_mib)
             seen[record.id] += 1
             name = record.id if seen[record.id] == 1 else f"{record.id}#{seen[record.id]}"
@@ -115,7 +115,7 @@ def _sized(job: ModelledJob, record: Record, gpu_type: str, count: int, gpu_mib:
     compute = min(1, max(0.01, _peak(sampled))) if sampled and peak_mib and count == 1 else 1
     if count > 1 or not 0 < peak_mib <= gpu_mib:
         return replace(job, request={"gpus": count}, compute=compute)
-    return replace(job, peak_mib=peak_mib, curve=_LOADS_THEN_HOLDS, compute=compute)
+    return replace(job, peak_mib=peak_mib, curve=_RAMP_TO_PEAK, compute=compute)
 
 
 def _peak(amounts: Iterable[tuple[Step, float]]) -> float:
@@ -135,5 +135,5 @@ def _labels(record: Record, job: ModelledJob) -> dict[str, Any]:
     if record.limit_s:
         # Slurm lets a job pass its limit by a little.
         limit_s = max(record.limit_s, job.duration_s + _LIMIT_SLACK_S)
-        labels["time_limit"] = min(limit_s * (LIMIT_STRETCH if job.peak_mib else 1), MAX_DURATION_S)
+        labels["time_limit"] = min(limit_s * (TIME_LIMIT_FACTOR if job.peak_mib else 1), MAX_DURATION_S)
     return labels

@@ -12,10 +12,10 @@ from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.cluster import Cluster
 from slicewise.gpu.geometry import WHOLE
 from slicewise_sim.engine.modelled import ModelledJob, Stint
-from slicewise_sim.readers.slurm.history import LIMIT_STRETCH, History
-from slicewise_sim.reports.power import draw_above_idle_w
+from slicewise_sim.readers.slurm.history import TIME_LIMIT_FACTOR, History
+from slicewise_sim.reports.needs import entries_by_model
 from slicewise_sim.reports.schedule import Result
-from slicewise_sim.reports.usage import Usage
+from slicewise_sim.reports.usage import Usage, draw_above_idle_w
 
 _NOT_IN_AN_EXPORT = (
     *("fragmentation", "repartitions", "restarts", "ooms", "moves", "preemptions"),
@@ -43,7 +43,7 @@ class Recorded(Result):
     def usage(self) -> Usage:
         idle_w = sum(gpu.idle_w for gpus in self.cluster.values() for gpu in gpus) * self.gpus / super().gpus
         usage = Usage(empty_energy_j=idle_w * self.span_s)
-        entries = _entries(self.cluster)
+        entries = entries_by_model(self.cluster)
         for stint in self.stints:
             job, entry = stint.job, entries[stint.place.model]
             idle_j = entry.idle_w * stint.gpu_share * job.duration_s
@@ -57,13 +57,9 @@ class Recorded(Result):
 
 
 def recorded(history: History, cluster: Cluster) -> Recorded:
-    entries = _entries(cluster)
+    entries = entries_by_model(cluster)
     stints = [_stint(job, history.began_s[job.name], entries) for job in history.jobs]
     return Recorded(history.jobs, stints, {}, 0, cluster)
-
-
-def _entries(cluster: Cluster) -> dict[str, Entry]:
-    return {entry.model.name: entry for entries in cluster.values() for entry in entries}
 
 
 def _stint(job: ModelledJob, begin_s: float, entries: dict[str, Entry]) -> Stint:
@@ -96,8 +92,8 @@ def _about_jobs(history: History) -> Iterator[str]:
         yield f"Left out: {', '.join(f'{count:,} that {why}' for why, count in history.left_out.items())}."
     if history.still_running:
         yield f"Still running, and counted up to the time of the export: {history.still_running:,}."
-    if history.foreign_types:
-        names = ", ".join(sorted(history.foreign_types))[:200]
+    if history.unknown_types:
+        names = ", ".join(sorted(history.unknown_types))[:200]
         yield f"--cluster has no GPU like {names}. Those jobs are taken to run as fast on any of its GPUs."
 
 
@@ -117,7 +113,7 @@ def _about_sizing(history: History) -> Iterator[str]:
     yield (
         "A sized job reaches its gres/gpumem a tenth of the way through, and begins again if its slice is "
         "too small. Its highest gres/gpuutil, or else a whole GPU, is the compute that it needs throughout; "
-        f"with less it runs longer, so its time limit is taken {LIMIT_STRETCH} times over."
+        f"with less it runs longer, so its time limit is taken {TIME_LIMIT_FACTOR} times over."
     )
 
 
@@ -125,7 +121,7 @@ def _about_waiting(history: History, result: Recorded) -> Iterator[str]:
     given = sum(map(len, result.cluster.values()))
     counted = "; the recorded row is counted on the larger number" if result.peak_gpus > given else ""
     yield f"GPUs in use at once in the export: up to {result.peak_gpus:,}. In --cluster: {given:,}{counted}."
-    holds = "" if history.knows_holds else "dependencies and holds (the export lacks Eligible), "
+    holds = "" if history.has_eligible else "dependencies and holds (the export lacks Eligible), "
     yield (
         f"Real jobs also waited for {holds}CPUs, host memory, quotas, drained nodes and jobs outside the "
         "export. Simulated ones wait only for GPUs, so shorter waits are an upper bound on the gain."

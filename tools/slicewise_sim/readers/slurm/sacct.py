@@ -29,9 +29,9 @@ _FREE_TEXT = (
     *("workdir", "extra", "licenses", "stdin", "stdout", "stderr"),
 )
 _NO_VALUE = ("", "na", "n/a", "unknown", "none", "unlimited", "partition_limit", "invalid")
-_TIME_SHAPE = r"(?i)|unknown|none|[0-9][0-9T:. +-]{8,}"
-_SHAPES = {
-    **dict.fromkeys(("submit", "eligible", "start", "end"), re.compile(_TIME_SHAPE)),
+_TIME_PATTERN = r"(?i)|unknown|none|[0-9][0-9T:. +-]{8,}"
+_PATTERNS = {
+    **dict.fromkeys(("submit", "eligible", "start", "end"), re.compile(_TIME_PATTERN)),
     **dict.fromkeys(("alloctres", "reqtres", *_USAGE_COLUMNS), re.compile(r"|[\w/:.+-]+=\S*")),
     **dict.fromkeys(ID_COLUMNS, re.compile(r"[0-9]\S*")),
     "elapsed": re.compile(r"[0-9:-]+|INVALID"),
@@ -116,16 +116,16 @@ def _rows(table: Table) -> Iterator[Row]:
 
 
 def _rejoined(table: Table, line: int, cells: list[str]) -> dict[str, str]:
-    """Surplus cells go to the columns of free text, in the first way that leaves the others in shape."""
+    """Surplus cells go to the columns of free text, in the first way that leaves the others well formed."""
     surplus = len(cells) - len(table.columns)
-    if surplus <= 0 or (not any(cells[len(table.columns) :]) and _in_shape(table, cells)):
+    if surplus <= 0 or (not any(cells[len(table.columns) :]) and _are_well_formed(table, cells)):
         return dict(zip(table.columns, cells, strict=False))
     free = [name for name in _FREE_TEXT if name in table.columns]
     guesses = combinations_with_replacement(free, surplus) if surplus <= _MAX_BARS else iter(())
     for guess in islice(guesses, _MAX_GUESSES):
         rest = iter(cells)
         joined = ["|".join(islice(rest, 1 + guess.count(name))) for name in table.columns]
-        if _in_shape(table, joined):
+        if _are_well_formed(table, joined):
             return dict(zip(table.columns, joined, strict=True))
     raise BadInput(
         f"{table.path}, line {line}: {len(cells)} cells under {len(table.columns)} columns; "
@@ -133,9 +133,9 @@ def _rejoined(table: Table, line: int, cells: list[str]) -> dict[str, str]:
     )
 
 
-def _in_shape(table: Table, cells: list[str]) -> bool:
+def _are_well_formed(table: Table, cells: list[str]) -> bool:
     pairs = zip(table.columns, cells, strict=False)
-    return all(_SHAPES[name].fullmatch(cell) for name, cell in pairs if name in _SHAPES)
+    return all(_PATTERNS[name].fullmatch(cell) for name, cell in pairs if name in _PATTERNS)
 
 
 def _record(job_id: str, row: Row) -> Record:

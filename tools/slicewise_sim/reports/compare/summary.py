@@ -48,19 +48,17 @@ def summarise(name: str, settings: dict[str, str], result: Result, *, with_plots
 
 
 def _plots(result: Result) -> Plots:
-    firsts = [stint for stint in result.stints if stint.attempt == 1]
-    done = [stint for stint in result.stints if stint.outcome == "succeeded"]
     return Plots(
         result.span_s,
-        _level([(stint.begin_s, stint.end_s, stint.gpu_share) for stint in result.stints], result),
-        _level([(begin_s, end_s, 1) for begin_s, end_s in result.waits()], result),
-        _distribution([stint.begin_s - stint.job.submit_s for stint in firsts], len(result.jobs)),
-        _distribution([stint.end_s - stint.job.submit_s for stint in done], len(result.jobs)),
+        _moving_total([(stint.begin_s, stint.end_s, stint.gpu_share) for stint in result.stints], result),
+        _moving_total([(begin_s, end_s, 1) for begin_s, end_s in result.waits()], result),
+        _distribution(result.first_waits_s(), len(result.jobs)),
+        _distribution(result.completions_s(), len(result.jobs)),
         timeline(result),
     )
 
 
-def _level(intervals: Sequence[tuple[float, float, float]], result: Result) -> Points:
+def _moving_total(intervals: Sequence[tuple[float, float, float]], result: Result) -> Points:
     """The sum of the weights of the open intervals, averaged over equal stretches of the run."""
     if not intervals or not result.span_s:
         return []

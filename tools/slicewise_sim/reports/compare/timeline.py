@@ -8,7 +8,7 @@ from itertools import accumulate
 import orjson
 
 from slicewise_sim.reports.schedule import Result
-from slicewise_sim.reports.usage import seats_by_gpu
+from slicewise_sim.reports.usage import allocations_by_gpu
 
 MAX_BARS = 250_000
 """A run with more shows only its first GPUs."""
@@ -27,17 +27,21 @@ def pack(value: object) -> str:
 
 def timeline(result: Result) -> Timeline | None:
     """Columns of whole numbers, which compress well: times are tenths of a second, each from the last."""
-    seats = seats_by_gpu(result.stints)
-    if not seats:
+    allocations = allocations_by_gpu(result.stints)
+    if not allocations:
         return None
     gpus = [(node, index) for node, entries in result.cluster.items() for index in range(len(entries))]
-    shown = max(1, sum(bars <= MAX_BARS for bars in accumulate(len(seats.get(gpu, ())) for gpu in gpus)))
+    shown = max(
+        1, sum(bars <= MAX_BARS for bars in accumulate(len(allocations.get(gpu, ())) for gpu in gpus))
+    )
     numbers = {job.name: number for number, job in enumerate(result.jobs)}
     kinds: dict[tuple[str, str, float, float, int], int] = {}
     bars, last_ds = [], 0
     for row, (node, index) in enumerate(gpus[:shown]):
         slices = result.cluster[node][index].model.memory_slices
-        for stint, place, share in sorted(seats.get((node, index), ()), key=lambda seat: seat.stint.begin_s):
+        for stint, place, share in sorted(
+            allocations.get((node, index), ()), key=lambda one: one.stint.begin_s
+        ):
             top = place.start / slices
             kind = kinds.setdefault((place.profile, stint.outcome, top, share, stint.attempt), len(kinds))
             begin_ds, end_ds = (
