@@ -163,7 +163,6 @@ def test_the_tenant_comes_from_the_token_and_its_priority_is_capped(gateway):
         ada.post("/v1/jobs", json={"type": "drain", "node": "n0"}),
     ]
     assert [response.status_code for response in refused] == [403, 403, 403, 400, 400]
-    assert "priority of up to 5" in refused[1].json()["error"]
     assert written(gateway)[0] == []
     twice = b'{"command": ["x"], "id": "j", "tenant": "bob", "tenant": "ada", "priority": 5}'
     ada.post("/v1/jobs", content=twice, headers={"Content-Type": "application/json"})

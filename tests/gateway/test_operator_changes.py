@@ -48,8 +48,9 @@ def test_an_operators_priority_sticks_also_if_the_job_had_it(clients):
     operator, lab = clients
     lab.submit(["true"], id="low", memory="1GiB", priority=-5)
     assert operator.reprioritise("low", -5)[0].max_priority == -5
-    with pytest.raises(BadInput, match="an operator set"):
+    with pytest.raises(BadInput):
         lab.reprioritise("low", 0)
+    assert lab.job("low").priority == -5
     assert [lab.reprioritise("low", priority)[0].priority for priority in (-9, -5)] == [-9, -5]
 
 

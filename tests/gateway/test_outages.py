@@ -1,5 +1,6 @@
 """Several gateways on one bus, a bus that fails, and a gateway that restarts."""
 
+import json
 import socket
 from contextlib import ExitStack
 
@@ -24,7 +25,7 @@ def test_two_gateways_on_kafka_agree(kafka_address, impatient):
             one.publish(job("a", "running", tenant="ada"))
             assert up_to(events, "job")[0] == [("job", "a")]
             admin.delete("/v1/accounts/ada")
-            assert b"revoked" in up_to(events, "error")[1].data
+            assert json.loads(up_to(events, "error")[1].data)["status"] == 401
 
 
 def test_it_answers_503_while_the_bus_is_out_and_then_catches_up(gateway, monkeypatch):

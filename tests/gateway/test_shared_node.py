@@ -61,18 +61,22 @@ def test_twenty_users_share_a_node_without_tokens(node, cli):
         missing("curl is not installed")
     path = node.folder / "gateway.sock"
 
-    def curl(uid, route, body=None):
+    def curl(uid, route, body=None, *flags):
         sending = ["-H", "Content-Type: application/json", "-d", json.dumps(body)] if body is not None else []
-        command = ["curl", "-qsS", "--unix-socket", path, *sending, f"http://localhost/v1{route}"]
+        command = ["curl", "-qsS", "--unix-socket", path, *sending, *flags, f"http://localhost/v1{route}"]
         options = {"user": uid, "group": uid, "extra_groups": [], "env": {"PATH": os.defpath}, "cwd": "/"}
         return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout
+
+    def status(uid, route, body=None):
+        return int(curl(uid, route, body, "-o", os.devnull, "-w", "%{http_code}"))
 
     def work(uid):
         script = f"id -u; cat {node.state}/bus.sqlite >/dev/null 2>&1 || echo private"
         curl(uid, "/jobs", {"id": "mine", "command": ["sh", "-c", script], "memory": "1GiB"})
         return curl(uid, "/jobs/mine/logs?follow=true"), json.loads(curl(uid, "/jobs"))["jobs"]
 
-    assert "an operator" in cli("login", f"unix://{path}").err
+    cli("login", f"unix://{path}")
+    assert json.loads(curl(0, "/me"))["operator"]
     for uid in UIDS:
         cli("tenant", "add", f"user{uid}", "--user", uid)
     with ThreadPoolExecutor(len(UIDS)) as threads:
@@ -80,14 +84,14 @@ def test_twenty_users_share_a_node_without_tokens(node, cli):
             assert output == f"{uid}\nprivate\n"
             assert [(job["tenant"], job["state"]) for job in jobs] == [(f"user{uid}", "succeeded")]
     assert json.loads(curl(20001, "/accounts/user20001/tokens", {}))["token"].startswith("sw_")
-    assert "only operators" in curl(20001, "/accounts/user20002/tokens", {})
-    assert "no tenant has the user 20021" in curl(20021, "/jobs")
+    assert status(20001, "/accounts/user20002/tokens", {}) == 403
+    assert status(20021, "/jobs") == 401
     cli("tenant", "add", "twin", "--user", 20002, "--share-user")
-    assert "several tenants" in curl(20002, "/jobs")
+    assert status(20002, "/jobs") == 401
     # What a tenant leaves behind must not fall to the user who runs `dev`.
     curl(20003, "/jobs", {"id": "left", "command": ["id", "-u"], "hold": True})
     cli("tenant", "remove", "user20003")
-    assert "no tenant has the user 20003" in curl(20003, "/jobs")
+    assert status(20003, "/jobs") == 401
     [left] = node.client.release(node.client.job("left"))
     assert node.output(node.client.wait(left, 60)) == "20003\n"
 

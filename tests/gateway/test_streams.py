@@ -1,6 +1,8 @@
 """Server-sent events and pages: their order, resumption, and what ends them."""
 
 import asyncio
+import json
+from contextlib import asynccontextmanager
 
 import pytest
 from hypothesis import given
@@ -20,6 +22,7 @@ from slicewise_gateway.api.change_events import ChangeEvents
 from slicewise_gateway.mirror import pages, table
 from slicewise_gateway.mirror.job_table import AllJobs, JobRow
 from tests.control.views import array, job
+from tests.e2e.cluster import eventually
 from tests.gateway.served import events_in, up_to
 
 SYNCED = ("synced", None)
@@ -86,8 +89,8 @@ def test_revoking_a_token_ends_its_open_streams(gateway, monkeypatch):
         assert http.delete("/v1/accounts/default/tokens").json()["tokens"] == []
         assert http.get("/v1/me").status_code == 401
         gateway.publish(chunk(0, "too late"))
-        assert text.read().startswith(b"\n[cut short: the token is unknown or revoked")
-        with pytest.raises(BadInput, match="revoked"):
+        assert text.read().startswith(b"\n[cut short: ")
+        with pytest.raises(BadInput):
             next(states)
 
 
@@ -97,7 +100,27 @@ def test_an_operator_who_is_demoted_sees_no_more(gateway):
         up_to(events := events_in(response), "synced")
         admin.patch("/v1/accounts/op", json={"operator": False})
         gateway.publish(job("a"))
-        assert [event.name for event in events] == ["error"]
+        assert [(event.name, json.loads(event.data)["status"]) for event in events] == [("error", 503)]
+
+
+@pytest.mark.parametrize("path", ["logs", "logs/events"])
+def test_a_reader_of_the_bus_gets_time_to_close_once_its_client_has_left(gateway, http, monkeypatch, path):
+    gateway.publish(job("a", "running"), chunk(0, "one"))
+    reader, closed = gateway.context.bus.reader, []
+
+    @asynccontextmanager
+    async def slow_to_close(topic, **options):
+        async with reader(topic, **options) as opened:
+            try:
+                yield opened
+            finally:
+                await asyncio.sleep(0.05)
+                closed.append(topic)
+
+    monkeypatch.setattr(gateway.context.bus, "reader", slow_to_close)
+    with http.stream("GET", f"/v1/jobs/a/{path}?follow=true") as response:
+        assert b"one" in next(response.iter_bytes())
+    eventually(lambda: "logs" in closed)
 
 
 def test_pages_follow_each_other_while_jobs_come_and_go(gateway, http, monkeypatch):

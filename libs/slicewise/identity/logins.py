@@ -13,7 +13,6 @@ from slicewise.errors import BadInput
 from slicewise.identity.peers import is_loopback
 from slicewise.private_files import write_privately
 from slicewise.settings_file import environment
-from slicewise.textfile import decode
 
 FORMAT_VERSION = 1
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 7600
@@ -21,6 +20,7 @@ LOCAL_SOCKET = Path("/run/slicewise/gateway.sock")
 """Only root can make its folder, so no other user can pose as the gateway there."""
 MAX_TOKEN_FILE_BYTES = 4096
 _UNIX = "unix://"
+_TRUE = "true", "yes", "on", "1"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ class Login:
     token: str | None = field(default=None, repr=False)
     """A Unix socket needs none."""
     ca_file: str | None = None
-    """What vouches for the gateway's certificate, in place of the system's authorities."""
+    """The authority that signed the gateway's certificate, in place of the system's authorities."""
     server_uid: int | None = None
     """A local user who is trusted to run this gateway."""
     allow_plain_http: bool = False
@@ -52,14 +52,14 @@ def logins_path() -> Path:
 def load() -> Logins:
     path = logins_path()
     try:
-        text = decode(path.read_bytes())
+        text = path.read_text("utf-8-sig")
         if (version := _Versioned.model_validate_json(text).version) > FORMAT_VERSION:
             raise BadInput(f"{path} has format {version}, from a newer slicewise; upgrade this one")
         return Logins.model_validate_json(text)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         # After `su` or `sudo`, the folder may be another user's.
         return Logins()
-    except (OSError, ValidationError):
+    except (OSError, UnicodeError, ValidationError):
         raise BadInput(f"{path} is damaged; delete it, and run `slicewise login` again") from None
 
 
@@ -78,12 +78,7 @@ def is_remote(url: str) -> bool:
 
 
 def check_encrypted(url: str, login: Login) -> None:
-    for_any = environment().get("SLICEWISE_ALLOW_PLAIN_HTTP", "").strip().lower() in (
-        "true",
-        "yes",
-        "on",
-        "1",
-    )
+    for_any = environment().get("SLICEWISE_ALLOW_PLAIN_HTTP", "").strip().lower() in _TRUE
     if is_remote(url) and not (url.startswith("https:") or login.allow_plain_http or for_any):
         raise BadInput(
             f"{url} has no TLS, so your token would cross the network in clear, and nothing was sent; use "
@@ -117,7 +112,7 @@ def socket_path(url: str) -> str | None:
 
 def checked_token(text: str, origin: str) -> str:
     if not re.fullmatch(r"[!-~]{1,512}", token := text.strip()):
-        raise BadInput(f"{origin} does not hold one token; give only the word that starts with sw_")
+        raise BadInput(f"{origin} does not hold one token; give only the word that starts with sw_, in UTF-8")
     return token
 
 
@@ -136,7 +131,7 @@ def _given_token() -> str | None:
     if not (path := given.get("SLICEWISE_TOKEN_FILE")):
         return None
     try:
-        with Path(path).open("rb") as file:
-            return checked_token(decode(file.read(MAX_TOKEN_FILE_BYTES)), path)
+        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+            return checked_token(file.read(MAX_TOKEN_FILE_BYTES), path)
     except OSError as error:
         raise BadInput(f"cannot read SLICEWISE_TOKEN_FILE, {path}: {error.strerror}") from None
