@@ -3,6 +3,7 @@
 import { layOut } from "./chart-layout.js";
 import { h } from "./dom.js";
 import { counted, duration, memory } from "./format.js";
+import { legend } from "./parts.js";
 
 const HEIGHT = 280;
 const STEPS = { ArrowLeft: -1, ArrowRight: 1, PageDown: -20, PageUp: 20, Home: -Infinity, End: Infinity };
@@ -24,14 +25,11 @@ export function memoryChart(job, curves, redraw) {
     redraw();
   };
   const text = reading(samples[at]);
-  const slider = {
+  const props = {
     role: "slider",
     "aria-label": "Memory over time",
     "aria-valuemin": 0,
     "aria-valuemax": samples.length - 1,
-  };
-  const props = {
-    ...slider,
     "aria-valuenow": at,
     "aria-valuetext": text,
     tabindex: 0,
@@ -53,16 +51,12 @@ export function memoryChart(job, curves, redraw) {
   ];
 }
 
-export function chartLegend() {
-  const entry = (kind, text) => h("span", null, h("i.key", { class: kind }), text);
-  const entries = [
-    entry("used", "in use"),
-    entry("forecast", "forecast peak"),
-    entry("band", "its band"),
-    entry("limit", "limit"),
-  ];
-  return h("div.legend", { "aria-hidden": true }, entries);
-}
+export const CHART_LEGEND = legend(
+  ["i.key.used", "in use"],
+  ["i.key.forecast", "forecast peak"],
+  ["i.key.band", "its band"],
+  ["i.key.limit", "limit"],
+);
 
 function controls(samples, at, move) {
   return {
@@ -88,14 +82,7 @@ function reading({ pane, atS, mib }) {
 
 function grid({ panes, levels, y }) {
   return levels.map((mib) => [
-    panes.map(({ left, right }) =>
-      h("path.grid", {
-        d: path([
-          [left, y(mib)],
-          [right, y(mib)],
-        ]),
-      }),
-    ),
+    panes.map(({ left, right }) => line("grid", [left, y(mib)], [right, y(mib)])),
     h("text.end", { x: panes[0].left - 8, y: y(mib) + 4 }, mib ? memory(mib).replace(".0 ", " ") : "0"),
   ]);
 }
@@ -112,12 +99,7 @@ function attemptPane(pane, chart) {
     pane.ticks.map((atS) => h("text.middle", { x: x(atS), y: bottom + 17 }, duration(atS))),
     h("path.area", { d: path([[used[0][0], bottom], ...used, [used.at(-1)[0], bottom]]) }),
     pane.forecasts.length > 0 && forecast(pane, y),
-    h("path.limit", {
-      d: path([
-        [left, y(attempt.limit_mib)],
-        [right, y(attempt.limit_mib)],
-      ]),
-    }),
+    line("limit", [left, y(attempt.limit_mib)], [right, y(attempt.limit_mib)]),
     h("text.halo", { x: left + 4, y: y(attempt.limit_mib) - 6 }, `limit ${memory(attempt.limit_mib)}`),
     h("path.used", { d: path(used) }),
     ending(pane, chart),
@@ -139,21 +121,16 @@ function forecast({ forecasts, lastS, horizonS, x }, y) {
 function ending({ attempt, horizonS, right }, { top, bottom }) {
   const stopped = { restarted: attempt.cause || "restarted", oom: "out of memory" }[attempt.outcome];
   const text = stopped ?? (horizonS && "expected end");
-  return (
-    text && [
-      h("path.ending", {
-        d: path([
-          [right, top],
-          [right, bottom],
-        ]),
-      }),
-      h("text.end.halo", { x: right - 6, y: bottom - 8 }, text),
-    ]
-  );
+  const label = h("text.end.halo", { x: right - 6, y: bottom - 8 }, text);
+  return text && [line("ending", [right, top], [right, bottom]), label];
 }
 
 function marker({ x, mib }, { y }) {
   return h("circle.marker", { cx: x, cy: y(mib), r: 4 });
+}
+
+function line(kind, ...points) {
+  return h(`path.${kind}`, { d: path(points) });
 }
 
 function path(points) {

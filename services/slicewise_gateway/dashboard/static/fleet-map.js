@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { counted, percent } from "./format.js";
-import { tone } from "./parts.js";
+import { legend, tone } from "./parts.js";
 import { link } from "./route.js";
 
 export const MAX_MAP_GPUS = 4096;
@@ -13,31 +13,20 @@ export function fleetMap(nodes) {
   return h("div.map", { role: "img", "aria-label": label }, nodes.map(nodeCells));
 }
 
-export function mapLegend() {
-  const entry = (kind, share, text) => h("span", null, h("i.cell", { class: kind, vars: { share } }), text);
-  return h(
-    "div.legend",
-    { "aria-hidden": true },
-    entry("", 0, "free"),
-    entry("", 0.5, "partly held"),
-    entry("", 1, "full"),
-    entry("warning", 0, "slow or unavailable"),
-    entry("bad", 0, "cordoned or lost"),
-  );
-}
+export const MAP_LEGEND = legend(
+  ["i.cell", "free"],
+  ["i.cell", "partly held", 0.5],
+  ["i.cell", "full", 1],
+  ["i.cell.warning", "slow or unavailable"],
+  ["i.cell.bad", "cordoned or lost"],
+);
 
 // A node that has not changed gives the very same description, which `render` skips.
 function nodeCells(node) {
   if (!drawn.has(node)) {
     const props = { key: node.key, href: link("gpus", { node: node.key }), tabindex: -1 };
-    drawn.set(
-      node,
-      h(
-        "a",
-        props,
-        node.gpus.map((gpu) => cell(node, gpu)),
-      ),
-    );
+    const cells = node.gpus.map((gpu) => cell(node, gpu));
+    drawn.set(node, h("a", props, cells));
   }
   return drawn.get(node);
 }

@@ -61,7 +61,7 @@ function tabs(current, summary) {
 function pauseButton(live, actions) {
   const [kind, text] = live.paused
     ? ["plain", "Paused"]
-    : live.isCutOff
+    : live.isOffline
       ? ["bad", "Offline"]
       : ["active", "Live"];
   const title = `${text}: ${live.paused ? "resume" : "pause"} updates`;
@@ -80,12 +80,12 @@ function caller(summary, actions) {
 }
 
 function warnings(live, summary) {
-  if (live.isCutOff) {
+  if (live.isOffline) {
     const cause = live.error.status
       ? `The gateway cannot answer: ${live.error.message}.`
       : "The gateway cannot be reached.";
     return [
-      `${cause} ${summary && live.heardMs ? `This is how things stood at ${time(live.heardMs / 1000)}. ` : ""}Trying again…`,
+      `${cause} ${summary && live.updatedMs ? `This is how things stood at ${time(live.updatedMs / 1000)}. ` : ""}Trying again…`,
     ];
   }
   return summary?.warnings ?? [];

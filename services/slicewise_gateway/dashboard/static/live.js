@@ -2,14 +2,14 @@
 // and it rests while the tab is hidden.
 
 const PERIOD_MS = 1000;
-/** A gateway that has just started needs a moment, which is no news. */
-const EXCUSED_FAILURES = 2;
+/** A gateway that has just started needs a moment, which is not shown. */
+const IGNORED_FAILURES = 2;
 
 export class Live {
   paused = false;
   /** Why the last round failed, if it did. */
   error = null;
-  heardMs = null;
+  updatedMs = null;
   #sources = {};
   #answers = {};
   #round = 0;
@@ -27,7 +27,7 @@ export class Live {
   }
 
   /** The failure should pass, unlike a refusal. */
-  get isCutOff() {
+  get isOffline() {
     const status = this.error?.status;
     return Boolean(this.error) && (!status || status === 429 || status >= 500);
   }
@@ -42,7 +42,7 @@ export class Live {
 
   forget(names = Object.keys(this.#answers)) {
     for (const name of names) delete this.#answers[name];
-    if (!this.isCutOff) this.error = null;
+    if (!this.isOffline) this.error = null;
   }
 
   togglePause() {
@@ -57,11 +57,11 @@ export class Live {
     this.#timer = setTimeout(action, delayMs);
   }
 
-  #note(error) {
+  #recordOutcome(error) {
     this.error = error;
-    this.#failures = this.isCutOff ? this.#failures + 1 : 0;
-    if (!error) this.heardMs = Date.now();
-    else if (error.status === 503 && this.#failures <= EXCUSED_FAILURES) this.error = null;
+    this.#failures = this.isOffline ? this.#failures + 1 : 0;
+    if (!error) this.updatedMs = Date.now();
+    else if (error.status === 503 && this.#failures <= IGNORED_FAILURES) this.error = null;
   }
 
   #tick() {
@@ -74,7 +74,7 @@ export class Live {
     const names = Object.keys(this.#sources);
     const results = await Promise.allSettled(names.map((name) => this.#sources[name](this.#answers[name])));
     if (round !== this.#round) return;
-    this.#note(results.find((result) => result.reason)?.reason ?? null);
+    this.#recordOutcome(results.find((result) => result.reason)?.reason ?? null);
     results.forEach((result, at) => result.value && (this.#answers[names[at]] = result.value));
     if (this.error?.status === 401) this.#answers = {};
     this.#later(() => this.#tick(), PERIOD_MS);

@@ -36,11 +36,11 @@ const actions = {
   skip: focusHeading,
   pause: () => live.togglePause(),
   switchTheme: () => (switchTheme(), draw()),
-  signIn: (text) => (signIn(text), startAfresh()),
-  signOut: () => (signOut(), startAfresh()),
+  signIn: (text) => (signIn(text), reload()),
+  signOut: () => (signOut(), reload()),
 };
 
-function startAfresh() {
+function reload() {
   live.forget();
   wantsFocus = true;
   navigate();
@@ -78,7 +78,7 @@ function draw() {
 function content() {
   const { data, error } = live;
   if (error?.status === 401) return signInForm(actions.signIn);
-  if (error && !live.isCutOff)
+  if (error && !live.isOffline)
     return [heading(view.title(route)), empty("This cannot be shown", `The gateway says: ${error.message}.`)];
   if (data.summary && Object.keys(sources).every((name) => name in data)) return view.draw(data, route, draw);
   return error

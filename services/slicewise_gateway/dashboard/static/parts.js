@@ -49,6 +49,12 @@ export function figures(...items) {
   return h("dl.figures", null, items.map(figure));
 }
 
+/** Each of `entries` is the selector of a symbol, what it means, and how full it is drawn. */
+export function legend(...entries) {
+  const entry = ([symbol, text, share = 0]) => h("span", null, h(symbol, { vars: { share } }), text);
+  return h("div.legend", { "aria-hidden": true }, entries.map(entry));
+}
+
 export function meter(share) {
   return h("span.meter", { "aria-hidden": true, vars: { share: Math.min(1, share || 0) } });
 }

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { jobId, memory, percent } from "./format.js";
+import { legend } from "./parts.js";
 import { jobLink } from "./route.js";
 
 const NEARLY_FULL = 0.9;
@@ -17,17 +18,12 @@ export function slices(gpu) {
   return h("div.slices", { vars: { columns: gpu.memory_slices } }, content);
 }
 
-export function slicesLegend() {
-  const entry = (kind, text) => h("span", null, h("i.slice", { class: kind, vars: { share: 0.6 } }), text);
-  return h(
-    "div.legend",
-    { "aria-hidden": true },
-    entry("busy", "busy, with its memory in use"),
-    entry("idle", "idle"),
-    entry("taken", "taken by a stranger"),
-    entry("free", "not cut"),
-  );
-}
+export const SLICES_LEGEND = legend(
+  ["i.slice.busy", "busy, with its memory in use", 0.6],
+  ["i.slice.idle", "idle"],
+  ["i.slice.taken", "taken by a stranger"],
+  ["i.slice.free", "not cut"],
+);
 
 function slice({ profile, start, size, memory_mib, state, job, used_mib }) {
   const share = used_mib == null ? null : used_mib / memory_mib;

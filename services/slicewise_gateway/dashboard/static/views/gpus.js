@@ -1,6 +1,6 @@
 import { nodesSource } from "../api.js";
 import { h } from "../dom.js";
-import { MAX_MAP_GPUS, fleetMap, mapLegend } from "../fleet-map.js";
+import { MAP_LEGEND, MAX_MAP_GPUS, fleetMap } from "../fleet-map.js";
 import { gpuColumns, gpuKey, gpusOf, inOrder } from "../fleet.js";
 import { counted, number, percent, power } from "../format.js";
 import {
@@ -18,7 +18,7 @@ import {
   table,
 } from "../parts.js";
 import { pageOf } from "../route.js";
-import { slices, slicesLegend } from "../slices.js";
+import { SLICES_LEGEND, slices } from "../slices.js";
 
 const PAGE_GPUS = 48;
 const LEAST_MAP_GPUS = 17;
@@ -49,10 +49,10 @@ export default {
     return [
       heading("GPUs", filters(query), pager(page)),
       totals(summary),
-      hasMap && panel("Fleet", mapLegend(), fleetMap(ordered)),
+      hasMap && panel("Fleet", MAP_LEGEND, fleetMap(ordered)),
       panel(
         "Slices",
-        slicesLegend(),
+        SLICES_LEGEND,
         page.total ? table("GPUs", columns(summary), page.rows, gpuKey) : nothingMatches("gpus"),
       ),
     ];

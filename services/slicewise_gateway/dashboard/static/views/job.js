@@ -1,5 +1,5 @@
 import { nowS, source } from "../api.js";
-import { chartLegend, memoryChart } from "../chart.js";
+import { CHART_LEGEND, memoryChart } from "../chart.js";
 import { h } from "../dom.js";
 import { command, duration, energy, jobId, memory, number, percent, plainOutput, time } from "../format.js";
 import { stateBadge } from "../job-columns.js";
@@ -66,7 +66,7 @@ function memoryPanel(job, curve, redraw) {
     (curve.skipped && "Some samples were left out, since reading them took too long.");
   return panel(
     "Memory",
-    chartLegend(),
+    CHART_LEGEND,
     memoryChart(job, curve.attempts, redraw),
     note && h("p.footnote", null, note),
   );
