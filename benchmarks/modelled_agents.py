@@ -14,9 +14,9 @@ from slicewise.events.codec import encode
 from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.emulated import EmulatedGpu
 from slicewise_agent.core import AgentCore
-from slicewise_agent.gpu_actions import look
-from slicewise_agent.instructions import Identity
-from slicewise_agent.settings import AgentSettings
+from slicewise_agent.core.instructions import Identity
+from slicewise_agent.node.gpu_actions import observe
+from slicewise_agent.node.settings import AgentSettings
 
 Json = dict[str, Any]
 _INBOX = topics.inbox(DEFAULT).name
@@ -27,7 +27,7 @@ _USED_MIB = 4000.0
 class _Node:
     def __init__(self, name: str, gpus: list[Entry]) -> None:
         identity = Identity(DEFAULT, name, name, _INCARNATION, may_switch_mig=True)
-        seen = [look(EmulatedGpu(entry, name, index)) for index, entry in enumerate(gpus)]
+        seen = [observe(EmulatedGpu(entry, name, index)) for index, entry in enumerate(gpus)]
         self.name = name
         self.inventory = encode(AgentCore(identity, seen).inventory())
         self.gpus: dict[str, Json] = {gpu["uuid"]: gpu for gpu in orjson.loads(self.inventory)["gpus"]}

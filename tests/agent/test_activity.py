@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from slicewise.events.inbox import Activity
 from slicewise.gpu.device import Load
-from slicewise_agent import instructions as local
 from slicewise_agent.core import AgentCore
-from slicewise_agent.job_reports import read_report
+from slicewise_agent.core import instructions as local
+from slicewise_agent.node.job_reports import read_report
 from tests.agent.test_core import FIRST, ME, seen, start
 
 BUSY, IDLE = Load(None, 0.9, 0.3, 0.95), Load(None, 0, 0)
@@ -27,7 +27,9 @@ def activities(until_s, steps=lambda t: None, loads=lambda t: (Load(),)):
         now_s = tick / 2
         core.handle(local.Measured("key-0", 100, loads=loads(now_s), steps=steps(now_s)), now_s)
         if tick % 4 == 0:
-            sent.update((now_s, e) for e in core.handle(local.Beat(), now_s) if isinstance(e, Activity))
+            sent.update(
+                (now_s, e) for e in core.handle(local.HeartbeatDue(), now_s) if isinstance(e, Activity)
+            )
     return sent
 
 

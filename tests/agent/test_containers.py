@@ -11,9 +11,9 @@ import pytest
 
 from slicewise.errors import BadInput
 from slicewise.events.base import CONTAINERS_LABEL
-from slicewise_agent import containers
-from slicewise_agent.abilities import abilities
-from slicewise_agent.containers import find_runtime
+from slicewise_agent.node import container_runtime as containers
+from slicewise_agent.node.container_runtime import find_runtime
+from slicewise_agent.shell.abilities import abilities
 from tests.agent.rig import ADA, as_root, run_with_own_mounts, running_node
 from tests.agent.test_host import report
 from tests.conftest import missing

@@ -10,10 +10,10 @@ from slicewise.gpu.catalogue import CATALOGUE
 from slicewise.gpu.device import GpuState, SliceState
 from slicewise.gpu.emulated import EmulatedGpu
 from slicewise.gpu.geometry import Slice
-from slicewise.gpu.mps import in_eighths
-from slicewise_agent import instructions as local
+from slicewise.gpu.mps.profiles import in_eighths
 from slicewise_agent.core import AgentCore
-from slicewise_agent.gpu_actions import look, repartition
+from slicewise_agent.core import instructions as local
+from slicewise_agent.node.gpu_actions import observe, repartition
 
 A100 = CATALOGUE["A100-40GB"]
 ME = local.Identity("default", "n", "journal", 5)
@@ -115,11 +115,11 @@ def test_a_jobs_last_process_is_not_taken_for_a_strangers(running):
 
 def test_an_exit_is_repeated_until_it_is_acknowledged(running):
     running.handle(local.Exited("key-0", "succeeded", "", 1), 1)
-    assert kinds(running.handle(local.Beat(), 40)) == [AttemptEnded, Heartbeat]
+    assert kinds(running.handle(local.HeartbeatDue(), 40)) == [AttemptEnded, Heartbeat]
     assert running.handle(commands.Acknowledge(**header(2), attempt=ref(FIRST)), 41) == [
         local.Forget("key-0")
     ]
-    assert kinds(running.handle(local.Beat(), 100)) == [Heartbeat]
+    assert kinds(running.handle(local.HeartbeatDue(), 100)) == [Heartbeat]
 
 
 def test_a_steady_job_is_reported_every_ten_seconds_and_a_change_at_once(running):
@@ -139,5 +139,5 @@ def test_a_slice_stays_ours_when_an_earlier_attempt_on_it_is_found_ended():
 
 def test_a_gpus_links_and_its_freedom_to_switch_are_reported():
     gpus = [EmulatedGpu(in_eighths(CATALOGUE["V100-32GB"]), "n", 0, links=[1]), EmulatedGpu(A100, "n", 1)]
-    reports = AgentCore(ME, map(look, gpus)).inventory().gpus
+    reports = AgentCore(ME, map(observe, gpus)).inventory().gpus
     assert [(report.links, report.may_switch_mig) for report in reports] == [((1,), True), ((), False)]

@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 from slicewise.bus.protocol import publish
 from slicewise.events.requests import Submit
 from slicewise.submission import unanswered
-from slicewise_agent import housekeeping, job_folders
-from slicewise_agent.housekeeping import Housekeeper
-from slicewise_agent.journal import Entry, Setup, job_of_file, job_stem
-from slicewise_agent.settings import AgentSettings
+from slicewise_agent.node import job_folders
+from slicewise_agent.node.journal import Entry, Setup, job_of_file, job_stem
+from slicewise_agent.node.settings import AgentSettings
+from slicewise_agent.node.users import find_user
+from slicewise_agent.shell import housekeeping
+from slicewise_agent.shell.housekeeping import Housekeeper
 from slicewise_agent.supervisor.output import Output
-from slicewise_agent.users import find_user
 from tests.agent.rig import run_with_own_mounts, running_node, until
 from tests.agent.test_supervisor import assignment
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slicewise.gpu.nvml import open_gpus
-from slicewise_agent.energy import EnergyLedger, Reading
-from slicewise_agent.hardware import Hardware
-from slicewise_agent.instructions import Assignment
+from slicewise.gpu.nvml.gpu import open_gpus
+from slicewise_agent.core.instructions import Assignment
+from slicewise_agent.node.energy import EnergyLedger, Reading
+from slicewise_agent.node.gpus import NodeGpus
 from tests.agent.test_core import start
 from tests.gpu import double
 
@@ -67,9 +67,9 @@ def test_all_that_a_gpu_drew_while_it_had_jobs_is_given_out_once(steps):
 async def test_an_attempt_gets_the_counters_rise_from_its_start_to_its_end_on_top_of_what_was_saved(tmp_path):
     with double.Driver(double.environment(tmp_path, ["V100-32GB"], mig=False)) as driver:
         (gpu,) = open_gpus(["0"])
-        hardware, job = Hardware([gpu]), Assignment(start(1).attempt, place(1, gpu.uuid), (gpu.uuid,))
+        hardware, job = NodeGpus([gpu]), Assignment(start(1).attempt, place(1, gpu.uuid), (gpu.uuid,))
         driver.set(0, energy_mj=1000)
-        await hardware.look(gpu.uuid)
+        await hardware.observe(gpu.uuid)
         driver.set(0, energy_mj=50_000)
         await hardware.attach(job, os.getpid(), 7)
         driver.set(0, energy_mj=80_000)

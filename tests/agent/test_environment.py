@@ -2,9 +2,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from slicewise.events.commands import Gang
-from slicewise_agent.environment import job_environment
-from slicewise_agent.instructions import Assignment
-from slicewise_agent.journal import Entry
+from slicewise_agent.core.instructions import Assignment
+from slicewise_agent.executor.environment import job_environment
+from slicewise_agent.node.journal import Entry
 from tests.agent.test_core import start
 
 

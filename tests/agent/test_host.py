@@ -9,7 +9,7 @@ import pytest
 
 from slicewise.errors import BadInput
 from slicewise.events.inbox import HostReport
-from slicewise_agent.host import Host
+from slicewise_agent.node.host import Host
 from slicewise_cli.serving import node_setup
 
 GIB = 2**30

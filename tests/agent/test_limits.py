@@ -9,8 +9,8 @@ import pytest
 
 from slicewise.events.base import Overflow
 from slicewise.events.inbox import HostReport
-from slicewise_agent.cgroups import LEAF, find_cgroups
-from slicewise_agent.limits import Limits, limits_of
+from slicewise_agent.node.cgroups import LEAF, find_cgroups
+from slicewise_agent.node.limits import Limits, limits_of
 from slicewise_agent.supervisor import groups
 from tests.agent.rig import running_node
 from tests.agent.test_core import start
@@ -142,8 +142,8 @@ async def test_the_kernel_would_kill_a_job_before_the_agent_and_first_one_withou
 
 @limited
 async def test_a_job_cannot_fork_without_end(folder, monkeypatch):
-    monkeypatch.setattr("slicewise_agent.limits.MIN_TASKS", 10)
-    monkeypatch.setattr("slicewise_agent.starter.node_tasks", lambda: 0)
+    monkeypatch.setattr("slicewise_agent.node.limits.MIN_TASKS", 10)
+    monkeypatch.setattr("slicewise_agent.shell.starter.node_tasks", lambda: 0)
     async with running_node(folder) as node:
         ended = await node.run("for n in $(seq 30); do sleep 600 & echo $n; done")
         lines = Path(ended.log_file).read_text().splitlines()

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slicewise.units import MAX_MEMORY_MIB
-from slicewise_agent import oom
-from slicewise_agent.oom import Shortage, diagnose
+from slicewise_agent.core import oom
+from slicewise_agent.core.oom import Shortage, diagnose
 
 TORCH = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1.50 GiB. GPU 0 has a total capacity of "

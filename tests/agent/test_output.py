@@ -14,8 +14,8 @@ from slicewise.events.inbox import Heartbeat
 from slicewise.events.requests import Submit
 from slicewise.log_reader import LogReader
 from slicewise.submission import unanswered
-from slicewise_agent import log_shipper
-from slicewise_agent.log_tail import CHUNK_BYTES, LogTail
+from slicewise_agent.shell import log_shipper
+from slicewise_agent.shell.log_tail import CHUNK_BYTES, LogTail
 from slicewise_agent.supervisor.output import Output
 from tests.agent.rig import running_node, until
 

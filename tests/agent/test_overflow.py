@@ -7,13 +7,13 @@ import pytest
 from slicewise import preload
 from slicewise.events.base import Overflow
 from slicewise.events.commands import Gang
-from slicewise_agent import instructions as local
 from slicewise_agent.core import AgentCore
-from slicewise_agent.environment import job_environment
-from slicewise_agent.exits import classify
-from slicewise_agent.host import Host
-from slicewise_agent.journal import Entry
-from slicewise_agent.obstacles import obstacle
+from slicewise_agent.core import instructions as local
+from slicewise_agent.core.exits import classify
+from slicewise_agent.executor.environment import job_environment
+from slicewise_agent.node.host import Host
+from slicewise_agent.node.journal import Entry
+from slicewise_agent.node.preflight import obstacle
 from tests.agent.test_core import FIRST, ME, seen, start
 
 

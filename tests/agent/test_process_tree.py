@@ -4,8 +4,8 @@ import psutil
 import pytest
 
 from slicewise.events.inbox import Heartbeat
-from slicewise_agent.accounts import Accounts
-from slicewise_agent.users import Tenant
+from slicewise_agent.node.users import Tenant
+from slicewise_agent.shell.accounts import Accounts
 from tests.agent.rig import is_alive, running_node, until
 
 # A daemon without parent or environment, and a worker in a session of its own. Both ignore SIGTERM.

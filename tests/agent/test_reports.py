@@ -5,10 +5,10 @@ import os
 import pytest
 
 from slicewise.events.base import Watch
-from slicewise_agent import instructions as local
 from slicewise_agent.core import AgentCore
-from slicewise_agent.exits import classify
-from slicewise_agent.job_reports import Report, read_report
+from slicewise_agent.core import instructions as local
+from slicewise_agent.core.exits import classify
+from slicewise_agent.node.job_reports import Report, read_report
 from tests.agent.test_core import FIRST, ME, seen, start
 
 TORCH = (

@@ -13,10 +13,10 @@ from slicewise.events.base import AttemptRef, Overflow, Place
 from slicewise.events.codec import Decoder
 from slicewise.events.commands import Start
 from slicewise.events.inbox import Activity, AttemptEnded, AttemptStarted, Heartbeat, Inbox, Inventory
-from slicewise.gpu.nvml import open_gpus
-from slicewise_agent.journal import Journal
-from slicewise_agent.settings import AgentSettings
-from slicewise_agent.shell import Agent
+from slicewise.gpu.nvml.gpu import open_gpus
+from slicewise_agent.node.journal import Journal
+from slicewise_agent.node.settings import AgentSettings
+from slicewise_agent.shell.agent import Agent
 from tests.e2e.cluster import gated
 from tests.gpu import double
 from tests.gpu.double.boards import gpu_uuid

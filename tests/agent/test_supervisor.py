@@ -14,14 +14,14 @@ import pytest
 from slicewise.errors import BadInput
 from slicewise.events.base import AttemptRef, Place
 from slicewise.events.commands import Start
-from slicewise.gpu.mps_daemon import PIPE_VARIABLE
+from slicewise.gpu.mps.daemon import PIPE_VARIABLE
 from slicewise.locks import hold_lock
-from slicewise_agent.instructions import Assignment
-from slicewise_agent.journal import Entry, Journal
-from slicewise_agent.launcher import Launcher
-from slicewise_agent.orders import order_for
-from slicewise_agent.settings import AgentSettings
-from slicewise_agent.starter import Starter
+from slicewise_agent.core.instructions import Assignment
+from slicewise_agent.executor.launcher import Launcher
+from slicewise_agent.executor.orders import order_for
+from slicewise_agent.node.journal import Entry, Journal
+from slicewise_agent.node.settings import AgentSettings
+from slicewise_agent.shell.starter import Starter
 from tests.agent.test_core import start
 
 PLACE = Place("n1", ("GPU-0",), (0,), "A100-40GB", "whole", 0, 40000, 1, True)
@@ -169,7 +169,7 @@ async def test_jobs_outlive_the_fork_server_and_another_takes_its_place(journal,
 async def test_a_supervisor_serves_the_next_job_on_its_own_devices_and_then_ends(
     journal, launcher, monkeypatch
 ):
-    monkeypatch.setattr("slicewise_agent.launcher._LINGER_S", 600)
+    monkeypatch.setattr("slicewise_agent.executor.launcher._LINGER_S", 600)
     script, parents = 'echo $PPID "$ONLY_FIRST"; exit $0', []
     for number, (device, env) in enumerate([("a", {"ONLY_FIRST": "x"}), ("b", {}), ("a", {})]):
         entry = await run(
@@ -179,7 +179,7 @@ async def test_a_supervisor_serves_the_next_job_on_its_own_devices_and_then_ends
         assert (entry.result()["exit_code"], inherited) == (number, list(env.values()))
         parents.append(psutil.Process(int(parent)))
     assert parents[0] == parents[2] != parents[1]
-    monkeypatch.setattr("slicewise_agent.launcher._LINGER_S", 0)
+    monkeypatch.setattr("slicewise_agent.executor.launcher._LINGER_S", 0)
     await run(journal, launcher, ["true"], "e-3", ("a",))
     async with asyncio.timeout(30):
         while parents[0].is_running():

@@ -17,10 +17,10 @@ from slicewise.errors import BadInput
 from slicewise.events.accounts import Account
 from slicewise.events.base import Overflow
 from slicewise.events.telemetry import Sample
-from slicewise_agent.accounts import open_accounts
-from slicewise_agent.job_folders import default_jobs_folder
-from slicewise_agent.job_reports import read_report
-from slicewise_agent.users import Tenant, UserPolicy, find_user, tenants_user
+from slicewise_agent.node.job_folders import default_jobs_folder
+from slicewise_agent.node.job_reports import read_report
+from slicewise_agent.node.users import Tenant, UserPolicy, find_user, tenants_user
+from slicewise_agent.shell.accounts import open_accounts
 from tests.agent.rig import ADA, BOB, as_root, owned, running_node, until
 
 WAITS = "echo ready; until [ -e go ]; do sleep 0.02; done"

@@ -17,8 +17,8 @@ from slicewise.events.base import CONTAINERS_LABEL
 from slicewise.events.commands import Gang, Repartition
 from slicewise.events.inbox import GpuChanged, Heartbeat
 from slicewise.gpu.geometry import Slice
-from slicewise_agent import cdi
-from slicewise_agent.cgroups import find_cgroups
+from slicewise_agent.node import cdi
+from slicewise_agent.node.cgroups import find_cgroups
 from tests.agent.rig import ADA, BOB, is_alive, open_folder, owned, running_node, tmpfs, until
 
 IMAGE = "localhost/tiny"

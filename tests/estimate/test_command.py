@@ -112,7 +112,7 @@ def test_a_real_gpu_is_opened_only_to_observe(monkeypatch):
         opened.append((selection, options))
         return [EmulatedGpu(lookup("L40S-48GB"), "node", 3)]
 
-    monkeypatch.setattr("slicewise.gpu.nvml.open_gpus", open_gpus)
+    monkeypatch.setattr("slicewise.gpu.nvml.gpu.open_gpus", open_gpus)
     assert "The command finished" in run_command("--probe", "--gpu", 3, "--", *HOLD_50_MIB)
     assert opened == [(["3"], {"observe_only": True})]
 

@@ -7,10 +7,10 @@ from slicewise.events.base import Event
 from slicewise.events.codec import Decoder
 from slicewise.events.commands import Command
 from slicewise.events.inbox import Leaving
-from slicewise_agent import gpu_actions
-from slicewise_agent import instructions as local
-from slicewise_agent.activity import Windows
 from slicewise_agent.core import AgentCore
+from slicewise_agent.core import instructions as local
+from slicewise_agent.core.activity import Windows
+from slicewise_agent.node import gpu_actions
 from tests.faults.bus import POOL, Service, commands_for, set_aside
 from tests.faults.gpu import Killed
 
@@ -54,7 +54,7 @@ class Agent(Service):
             POOL, node.name, f"journal-{node.journals}", node.incarnation, node.may_switch_mig, host=node.host
         )
         adopted = [entry.assignment for entry in node.journal.values()]
-        self._core = AgentCore(self.identity, map(gpu_actions.look, node.gpus.values()), adopted, _WINDOWS)
+        self._core = AgentCore(self.identity, map(gpu_actions.observe, node.gpus.values()), adopted, _WINDOWS)
         self._outbox, self._sending, self._early_halts = [], False, {}
         self._told_started, self._told_ended = set(), set()
         self._post(Message.of(self._core.inventory()))
@@ -99,8 +99,8 @@ class Agent(Service):
             if key in self._told_started and all(self._answers(uuid) for uuid in process.place.gpus):
                 self._tell_core(process.measure())
         for gpu in self._node.gpus.values():
-            self._tell_core(gpu_actions.look(gpu))
-        self._tell_core(local.Beat())
+            self._tell_core(gpu_actions.observe(gpu))
+        self._tell_core(local.HeartbeatDue())
 
     def _answers(self, uuid):
         return self._node.gpus[uuid].lost_until_s <= self.world.now_s
@@ -181,7 +181,7 @@ class Agent(Service):
         if isinstance(order, local.Uncordon):
             self.world.happened("a cordon is lifted", gpu := self._node.gpus[order.gpu])
             gpu.cordoned = False
-            return gpu_actions.look(gpu)
+            return gpu_actions.observe(gpu)
         gpu = self._node.gpus[order.uuid]
         try:
             done = gpu_actions.repartition(gpu, order, self.identity)

@@ -1,6 +1,6 @@
 """What must be true in the end, once faults have stopped."""
 
-from slicewise_agent.gpu_actions import look
+from slicewise_agent.node.gpu_actions import observe
 from tests.faults.bus import INBOX
 
 
@@ -43,7 +43,7 @@ def _untrue(pool, node):
     for key in node.journal:
         yield "nothing-leaks", f"{key} is in the journal of {node.name}"
     for uuid, gpu in node.gpus.items():
-        seat, state = pool.fleet.seat(node.name, uuid), look(gpu).state
+        seat, state = pool.fleet.seat(node.name, uuid), observe(gpu).state
         if not (seat and state and seat.usable) or seat.mask:
             yield "nothing-leaks", f"{gpu} is not free for jobs: {seat and seat.report.problem}"
         if list(seat.report.layout) != (layout := [found.slice for found in state.slices if found.device]):

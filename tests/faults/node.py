@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from slicewise.events.inbox import HostReport
 from slicewise.gpu.device import Load
-from slicewise_agent import instructions as local
+from slicewise_agent.core import instructions as local
 from tests.faults.agent import Agent
 from tests.faults.gpu import FaultyGpu
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from slicewise.events import commands
-from slicewise_agent import instructions as local
 from slicewise_agent.core import AgentCore
+from slicewise_agent.core import instructions as local
 from tests.agent.test_core import FIRST, ME, header, kinds, seen, start
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from slicewise.events.inbox import AttemptEnded
 from slicewise.gpu.device import GpuError
-from slicewise_agent import instructions as local
 from slicewise_agent.core import AgentCore
+from slicewise_agent.core import instructions as local
 from tests.agent.test_core import FIRST, ME, cut, kinds, seen, start
 from tests.placement.rig import Rig
 
@@ -29,8 +29,8 @@ def test_samples_and_repeated_exits_go_on_when_the_clock_is_set_back():
     samples = [core.handle(local.Measured("key-0", 100), now_s)[0] for now_s in (HOUR_S + 5, 0, 2)]
     assert [sample.elapsed_s for sample in samples] == [5, 5, 7]
     core.handle(local.Exited("key-0", "failed", "it crashed", 2), 2)
-    core.handle(local.Beat(), -HOUR_S)
-    assert AttemptEnded in kinds(core.handle(local.Beat(), 31 - HOUR_S))
+    core.handle(local.HeartbeatDue(), -HOUR_S)
+    assert AttemptEnded in kinds(core.handle(local.HeartbeatDue(), 31 - HOUR_S))
 
 
 def does_not_answer():

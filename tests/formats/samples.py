@@ -17,13 +17,13 @@ from typing import get_args
 from slicewise import job
 from slicewise.events import base
 from slicewise.events.codec import encode
-from slicewise.gpu import soft
+from slicewise.gpu import software_slices as soft
 from slicewise.gpu.catalogue import lookup
 from slicewise.gpu.device import apply_layout
 from slicewise.gpu.emulated import EmulatedGpu
 from slicewise.gpu.geometry import Slice
-from slicewise.gpu.mps_gpu import share
-from slicewise.gpu.nvml import open_gpus
+from slicewise.gpu.mps.gpu import share
+from slicewise.gpu.nvml.gpu import open_gpus
 from slicewise_placement import changelog
 from tests.e2e.cluster import Cluster, eventually
 from tests.gpu import double
@@ -170,7 +170,7 @@ def write_state_folder(out, scratch):
         copy_bus(state, out / f"bus-{version('slicewise.bus.database')}.sqlite")
         journal, copy = (
             state / "nodes" / "default.node-0",
-            out / f"journal-{version('slicewise_agent.journal')}",
+            out / f"journal-{version('slicewise_agent.node.journal')}",
         )
         for file in journal.rglob("*"):
             # Every agent installs `python` again.

@@ -16,10 +16,10 @@ from slicewise.events.telemetry import Sample
 from slicewise.gpu import cordons
 from slicewise.gpu.catalogue import lookup
 from slicewise.gpu.emulated import EmulatedGpu
-from slicewise.gpu.mps_gpu import share
-from slicewise.gpu.nvml import open_gpus
+from slicewise.gpu.mps.gpu import share
+from slicewise.gpu.nvml.gpu import open_gpus
 from slicewise.identity import logins
-from slicewise_agent.journal import Journal
+from slicewise_agent.node.journal import Journal
 from slicewise_placement import changelog
 from slicewise_placement.settings import PoolSettings
 from slicewise_predictor.core import PredictorCore

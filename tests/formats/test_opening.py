@@ -18,10 +18,10 @@ from slicewise.events.telemetry import Sample
 from slicewise.gpu import cordons
 from slicewise.gpu.catalogue import lookup
 from slicewise.gpu.emulated import EmulatedGpu
-from slicewise.gpu.mps_gpu import share
-from slicewise.gpu.nvml import open_gpus
+from slicewise.gpu.mps.gpu import share
+from slicewise.gpu.nvml.gpu import open_gpus
 from slicewise.identity import logins
-from slicewise_agent.job_reports import read_report
+from slicewise_agent.node.job_reports import read_report
 from slicewise_placement import changelog
 from slicewise_placement.core import PlacementCore
 from slicewise_placement.settings import PoolSettings

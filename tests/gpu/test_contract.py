@@ -10,9 +10,9 @@ from slicewise.gpu.catalogue import CATALOGUE, lookup
 from slicewise.gpu.device import GpuError, apply_layout
 from slicewise.gpu.emulated import EmulatedGpu
 from slicewise.gpu.geometry import UNDIVIDED, Slice
-from slicewise.gpu.mps import in_eighths
-from slicewise.gpu.mps_gpu import share
-from slicewise.gpu.nvml import open_gpus
+from slicewise.gpu.mps.gpu import share
+from slicewise.gpu.mps.profiles import in_eighths
+from slicewise.gpu.nvml.gpu import open_gpus
 from tests.gpu.jobs import cuda_job, job
 
 MIG = SimpleNamespace(

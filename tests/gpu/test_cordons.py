@@ -11,11 +11,11 @@ from slicewise.errors import BadInput
 from slicewise.gpu import cordons
 from slicewise.gpu.cordons import Cordons
 from slicewise.gpu.geometry import UNDIVIDED, Slice
-from slicewise.gpu.mps_gpu import share
-from slicewise.gpu.nvml import open_gpus
-from slicewise.gpu.nvml_health import MAX_EVENTS_AT_ONCE
-from slicewise_agent.hardware import Hardware
-from slicewise_agent.instructions import ApplyLayout, Identity
+from slicewise.gpu.mps.gpu import share
+from slicewise.gpu.nvml.gpu import open_gpus
+from slicewise.gpu.nvml.health import MAX_EVENTS_AT_ONCE
+from slicewise_agent.core.instructions import ApplyLayout, Identity
+from slicewise_agent.node.gpus import NodeGpus
 from tests.gpu.double.boards import board, gpu_uuid
 
 FIRST, SECOND = gpu_uuid(0), gpu_uuid(1)
@@ -29,7 +29,7 @@ def start(tmp_path):
     with ExitStack() as stack:
 
         async def start():
-            hardware = Hardware(open_gpus(["all"], may_switch_mig=True), Cordons(tmp_path, ME.node))
+            hardware = NodeGpus(open_gpus(["all"], may_switch_mig=True), Cordons(tmp_path, ME.node))
             await cordoned(stack.enter_context(closing(hardware)))
             return hardware
 
@@ -37,11 +37,11 @@ def start(tmp_path):
 
 
 async def cordoned(hardware):
-    return [(await hardware.look(uuid)).state.cordoned for uuid in hardware.uuids]
+    return [(await hardware.observe(uuid)).state.cordoned for uuid in hardware.uuids]
 
 
 async def problem(hardware):
-    return (await hardware.look(FIRST)).state.problem
+    return (await hardware.observe(FIRST)).state.problem
 
 
 FAULTS = {
@@ -76,7 +76,7 @@ async def test_a_reboot_lifts_no_cordon_and_the_same_error_anew_cordons_again(in
     driver = install(model)
     hardware = await start()
     strike(driver)
-    await hardware.look(FIRST)
+    await hardware.observe(FIRST)
     driver.reboot()
     driver.set(0, remapping_failed=0)
     hardware = await start()
@@ -109,7 +109,7 @@ async def test_a_forgiven_error_that_mig_mode_hid_does_not_cordon_when_it_shows(
     driver = install("A100-40GB")
     hardware = await start()
     driver.ecc_error(0)
-    await hardware.look(FIRST)
+    await hardware.observe(FIRST)
     await hardware.uncordon(FIRST)
     assert (await hardware.repartition(ApplyLayout(FIRST, (UNDIVIDED,)), ME)).error == ""
     assert await cordoned(hardware) == [False]
@@ -159,8 +159,8 @@ async def test_a_driver_that_tells_little_cordons_nothing_and_one_silence_hides_
 
 async def test_a_gpu_shared_through_mps_is_cordoned_too(install, mps_folder):
     driver = install("V100-32GB")
-    with closing(Hardware([share(open_gpus(["0"])[0], mps_folder)])) as hardware:
-        await hardware.look(FIRST)
+    with closing(NodeGpus([share(open_gpus(["0"])[0], mps_folder)])) as hardware:
+        await hardware.observe(FIRST)
         driver.xid(0, 48)
         assert await cordoned(hardware) == [True]
 
@@ -175,7 +175,7 @@ async def test_a_cordon_holds_while_the_disk_is_full_and_is_stored_afterwards(in
         patch.setattr(cordons, "write_durably", full)
         driver.xid(0, 48)
         assert await cordoned(hardware) == [True]
-    await hardware.look(FIRST)
+    await hardware.observe(FIRST)
     assert await cordoned(await start()) == [True]
 
 

@@ -16,10 +16,10 @@ from slicewise.bus import open_bus, topics
 from slicewise.bus.protocol import publish
 from slicewise.errors import BadInput
 from slicewise.events.inbox import Tick
-from slicewise.gpu import lane
+from slicewise.gpu import worker
 from slicewise.gpu.cordons import Cordons
 from slicewise.gpu.faults import Health
-from slicewise_agent.abilities import Ability
+from slicewise_agent.shell.abilities import Ability
 from slicewise_cli.doctor import cluster, host, kafka
 from slicewise_cli.main import app
 from tests.formats.stored import contents
@@ -77,7 +77,7 @@ def test_a_broken_driver_fails_only_where_gpus_are_named(install):
 )
 def test_the_gpu_that_is_ill_is_named_and_nothing_is_changed(install, tmp_path, monkeypatch, fields, said):
     if "hangs" in fields:
-        monkeypatch.setattr(lane, "MAX_CALL_S", 1.5)
+        monkeypatch.setattr(worker, "MAX_CALL_S", 1.5)
     driver = install("A100-40GB", "A100-40GB")
     driver.set(1, **fields)
     status, ills = doctor()

@@ -9,13 +9,14 @@ from dataclasses import replace
 
 import pytest
 
-from slicewise.gpu import lane, nvml_links
+from slicewise.gpu import worker
 from slicewise.gpu.device import GpuError
 from slicewise.gpu.geometry import Slice
-from slicewise.gpu.nvml import open_gpus
-from slicewise_agent import hardware as hardware_module
-from slicewise_agent.hardware import Hardware
-from slicewise_agent.instructions import ApplyLayout, Assignment, Identity
+from slicewise.gpu.nvml import links as nvml_links
+from slicewise.gpu.nvml.gpu import open_gpus
+from slicewise_agent.core.instructions import ApplyLayout, Assignment, Identity
+from slicewise_agent.node import gpus as hardware_module
+from slicewise_agent.node.gpus import NodeGpus
 from tests.agent.test_core import start
 from tests.gpu.double.boards import gpu_uuid
 
@@ -35,13 +36,13 @@ def job_on(uuid, device):
 
 async def answer(hardware, uuid):
     async with asyncio.timeout(30):
-        while not (seen := await hardware.look(uuid)).state:
+        while not (seen := await hardware.observe(uuid)).state:
             await asyncio.sleep(0.01)
     return seen.state
 
 
 async def test_the_others_are_cut_and_sampled_meanwhile(driver):
-    with closing(Hardware(open_gpus(["all"]))) as hardware:
+    with closing(NodeGpus(open_gpus(["all"]))) as hardware:
         driver.set(0, hangs=True)
         stuck = asyncio.create_task(hardware.repartition(ApplyLayout(HUNG, (SMALL,)), ME))
         (found,) = (await hardware.repartition(ApplyLayout(WELL, (SMALL,)), ME)).seen.state.slices
@@ -53,12 +54,12 @@ async def test_the_others_are_cut_and_sampled_meanwhile(driver):
 
 
 async def test_it_is_reported_and_its_jobs_can_end_and_it_serves_again_once_it_answers(driver, monkeypatch):
-    with closing(Hardware(open_gpus(["all"]))) as hardware:
-        await hardware.look(HUNG)
+    with closing(NodeGpus(open_gpus(["all"]))) as hardware:
+        await hardware.observe(HUNG)
         driver.set(0, hangs=True)
         with monkeypatch.context() as patch:
-            patch.setattr(lane, "MAX_CALL_S", 0.05)
-            assert "GPU 0 hangs: the driver does not answer" in (await hardware.look(HUNG)).error
+            patch.setattr(worker, "MAX_CALL_S", 0.05)
+            assert "GPU 0 hangs: the driver does not answer" in (await hardware.observe(HUNG)).error
         job = job_on(HUNG, "MIG-any")
         await hardware.attach(job, os.getpid(), 7)
         assert (await hardware.measure(job), await hardware.detach(job)) == (None, 7)
@@ -70,7 +71,7 @@ async def test_it_is_reported_and_its_jobs_can_end_and_it_serves_again_once_it_a
 
 async def test_a_repartition_that_hangs_fails_and_the_next_is_never_made_late(driver, monkeypatch):
     monkeypatch.setattr(hardware_module, "MAX_REPARTITION_S", 0.05)
-    with closing(Hardware(open_gpus(["all"]))) as hardware:
+    with closing(NodeGpus(open_gpus(["all"]))) as hardware:
         driver.set(0, hangs=True)
         cuts = [hardware.repartition(ApplyLayout(HUNG, layout), ME) for layout in ((), (SMALL,))]
         assert all("hangs" in done.error for done in await asyncio.gather(*cuts))
@@ -88,7 +89,7 @@ def test_asking_for_links_to_it_does_not_hang_its_neighbour(install, monkeypatch
 
 @pytest.mark.parametrize("selection", [["all"], [HUNG, WELL]])
 def test_the_others_are_opened(driver, monkeypatch, selection):
-    monkeypatch.setattr(lane, "MAX_CALL_S", 0.6)
+    monkeypatch.setattr(worker, "MAX_CALL_S", 0.6)
     driver.set(0, hangs=True)
     hung, well = open_gpus(selection)
     with pytest.raises(GpuError, match="does not answer"):
@@ -98,5 +99,8 @@ def test_the_others_are_opened(driver, monkeypatch, selection):
 
 def test_it_does_not_keep_the_process_from_ending(driver):
     driver.set(0, hangs=True)
-    script = "from slicewise.gpu import lane, nvml; lane.MAX_CALL_S = 0.1; nvml.open_gpus(['0'])"
+    script = (
+        "from slicewise.gpu import worker; from slicewise.gpu.nvml import gpu;"
+        "worker.MAX_CALL_S = 0.1; gpu.open_gpus(['0'])"
+    )
     subprocess.run([sys.executable, "-c", script], env=os.environ | driver.variables, check=True, timeout=60)

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pynvml
 import pytest
 
-from slicewise.gpu import nvml_mig
 from slicewise.gpu.device import GpuError, SliceState, apply_layout
 from slicewise.gpu.geometry import UNDIVIDED, Profile, Slice
-from slicewise.gpu.nvml import DESTROY_PAUSES_S, open_gpus
+from slicewise.gpu.nvml import mig as nvml_mig
+from slicewise.gpu.nvml.gpu import DESTROY_PAUSES_S, open_gpus
 from tests.gpu.double import stranger
 from tests.gpu.double.boards import DOUBLE_MEMORY_SMS, SMS_PER_SLICE, Listing, board
 

@@ -12,7 +12,7 @@ from slicewise.errors import BadInput
 from slicewise.gpu.catalogue import lookup
 from slicewise.gpu.device import GpuError, apply_layout
 from slicewise.gpu.geometry import UNDIVIDED, GpuModel, Profile, Slice
-from slicewise.gpu.nvml import open_gpus
+from slicewise.gpu.nvml.gpu import open_gpus
 from tests.gpu import double
 from tests.gpu.double.boards import Board, Listing, board, gpu_uuid
 
@@ -20,7 +20,7 @@ SMALL = Slice("1g.5gb", 0)
 
 
 def python(script, variables):
-    command = [sys.executable, "-c", f"from slicewise.gpu.nvml import *\n{script}"]
+    command = [sys.executable, "-c", f"from slicewise.gpu.nvml.gpu import *\n{script}"]
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
 

@@ -3,9 +3,9 @@
 import pynvml
 import pytest
 
-from slicewise.gpu import nvml_links
 from slicewise.gpu.device import Load
-from slicewise.gpu.nvml import open_gpus
+from slicewise.gpu.nvml import links as nvml_links
+from slicewise.gpu.nvml.gpu import open_gpus
 from tests.gpu.double.boards import board
 
 IDLE, POWER_CAP, HARDWARE, HARDWARE_THERMAL = 0x1, 0x4, 0x8, 0x40

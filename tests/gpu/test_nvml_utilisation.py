@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from slicewise.gpu import nvml_gpm
 from slicewise.gpu.device import GpuError
 from slicewise.gpu.geometry import Slice
-from slicewise.gpu.nvml import open_gpus
+from slicewise.gpu.nvml import gpm as nvml_gpm
+from slicewise.gpu.nvml.gpu import open_gpus
 from tests.gpu.double import stranger
 from tests.gpu.double.boards import board
 

@@ -13,9 +13,9 @@ from slicewise.events.status import Rejected
 from slicewise.gpu.cluster import parse_cluster
 from slicewise.gpu.emulated import EmulatedGpu
 from slicewise_admission.core import AdmissionCore, Incoming
-from slicewise_agent import instructions as local
 from slicewise_agent.core import AgentCore
-from slicewise_agent.gpu_actions import look, repartition
+from slicewise_agent.core import instructions as local
+from slicewise_agent.node.gpu_actions import observe, repartition
 from slicewise_placement import changelog
 from slicewise_placement.core import PlacementCore
 from slicewise_placement.settings import PoolSettings
@@ -43,7 +43,7 @@ class Node:
         self.identity = local.Identity(
             "default", self.name, self.journal_id, self.incarnation, self.switch_mig, host=self.host
         )
-        self.core = AgentCore(self.identity, map(look, self.gpus.values()), self.journal.values())
+        self.core = AgentCore(self.identity, map(observe, self.gpus.values()), self.journal.values())
         self.rig.wire.append(self.core.inventory())
         for key in list(self.journal):
             self.handle(local.Launched(key, self.started_s[key]))
@@ -202,8 +202,8 @@ class Rig:
             self.now_s += step_s
             for node in self.nodes.values():
                 for gpu in node.gpus.values():
-                    node.handle(look(gpu))
-                node.handle(local.Beat())
+                    node.handle(observe(gpu))
+                node.handle(local.HeartbeatDue())
             self.wire.append(Tick(pool="default"))
             self.settle()
 

@@ -3,7 +3,7 @@
 import pytest
 
 from slicewise.events.inbox import Saturated
-from slicewise_agent.instructions import Measured
+from slicewise_agent.core.instructions import Measured
 from tests.placement.rig import Rig
 
 

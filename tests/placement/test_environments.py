@@ -18,8 +18,8 @@ from slicewise.gpu.cluster import parse_cluster
 from slicewise.gpu.emulated import EmulatedGpu
 from slicewise.sealing import KeyPair, Sealer
 from slicewise_agent.core import AgentCore
-from slicewise_agent.gpu_actions import look
-from slicewise_agent.instructions import Identity
+from slicewise_agent.core.instructions import Identity
+from slicewise_agent.node.gpu_actions import observe
 from slicewise_placement import changelog, key_file
 from slicewise_placement.core import PlacementCore
 from slicewise_placement.settings import PoolSettings
@@ -32,7 +32,7 @@ ENV = {"TOKEN": "what-nobody-may-read"}
 def inventory(public_key) -> Inventory:
     [[model]] = parse_cluster("1xA100-80GB").values()
     identity = Identity("default", "n", "j", 1, True, host=HostReport(public_key=public_key))
-    return AgentCore(identity, [look(EmulatedGpu(model, "n", 0))]).inventory()
+    return AgentCore(identity, [observe(EmulatedGpu(model, "n", 0))]).inventory()
 
 
 def admitted(tenant, env):

@@ -3,7 +3,7 @@
 import pytest
 
 from slicewise.events.inbox import Saturated
-from slicewise_agent.instructions import Measured
+from slicewise_agent.core.instructions import Measured
 from slicewise_placement.expected_cost import cheapest_mib
 from slicewise_placement.records import Experience
 from slicewise_placement.views import workload_view

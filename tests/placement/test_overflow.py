@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks import overflow as benchmark
-from slicewise_agent.instructions import Measured
+from slicewise_agent.core.instructions import Measured
 from tests.placement.rig import Rig
 
 SLIGHTLY_OVER = {"memory": "11GiB", "oversubscribe": True}

@@ -6,7 +6,7 @@ from benchmarks import optimum
 from slicewise.errors import BadInput
 from slicewise.events.commands import Repartition
 from slicewise.gpu.catalogue import CATALOGUE
-from slicewise.gpu.mps import in_eighths
+from slicewise.gpu.mps.profiles import in_eighths
 from slicewise_cli.pools import pool_settings
 from slicewise_placement import policies
 from slicewise_placement.policies.scheme_b import full_layouts

@@ -1,6 +1,6 @@
 import pytest
 
-from slicewise_agent.instructions import Measured
+from slicewise_agent.core.instructions import Measured
 from tests.placement.rig import Rig
 
 

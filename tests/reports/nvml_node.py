@@ -1,14 +1,14 @@
-"""A node for placement's rig whose GPUs are the NVML double's, behind the agent's own `Hardware`."""
+"""A node for placement's rig whose GPUs are the NVML double's, behind the agent's own `NodeGpus`."""
 
 import asyncio
 from itertools import count
 
 from slicewise.events.inbox import HostReport
 from slicewise.gpu.cordons import Cordons
-from slicewise.gpu.nvml import open_gpus
-from slicewise_agent import instructions as local
+from slicewise.gpu.nvml.gpu import open_gpus
 from slicewise_agent.core import AgentCore
-from slicewise_agent.hardware import Hardware
+from slicewise_agent.core import instructions as local
+from slicewise_agent.node.gpus import NodeGpus
 from tests.placement.rig import Node
 
 NAME = "node-0"
@@ -32,7 +32,7 @@ class NvmlNode(Node):
         if self.hardware:
             self.hardware.close()
         gpus = open_gpus(self._selection, may_switch_mig=self.switch_mig)
-        self.hardware = Hardware(gpus, Cordons(self._folder, NAME))
+        self.hardware = NodeGpus(gpus, Cordons(self._folder, NAME))
         self.reincarnate()
         self.rig.settle()
 
@@ -70,7 +70,7 @@ class NvmlNode(Node):
         return asyncio.run(self.hardware.measure(self.journal[self.rig.job(job_id).history[-1].key]))
 
     def handle(self, event):
-        if isinstance(event, local.Beat):
+        if isinstance(event, local.HeartbeatDue):
             for seen in self._looks():
                 self.handle(seen)
         for output in self.core.handle(event, self.rig.now_s):
@@ -102,4 +102,4 @@ class NvmlNode(Node):
         self.handle(local.Launched(key, self.rig.now_s))
 
     def _looks(self):
-        return [asyncio.run(self.hardware.look(uuid)) for uuid in self.hardware.uuids]
+        return [asyncio.run(self.hardware.observe(uuid)) for uuid in self.hardware.uuids]

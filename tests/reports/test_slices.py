@@ -5,8 +5,8 @@ from dataclasses import replace
 import pynvml
 import pytest
 
-from slicewise.gpu import nvml_mig
 from slicewise.gpu.geometry import Profile
+from slicewise.gpu.nvml import mig as nvml_mig
 from slicewise_placement.policies import BUILT_IN
 from tests.gpu.double import stranger
 from tests.gpu.double.boards import SMS_PER_SLICE, Listing, board

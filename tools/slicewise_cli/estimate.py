@@ -270,7 +270,7 @@ def _from_probe(command: list[str], given: dict[str, Any]) -> tuple["Estimate", 
 
 def _open_gpu(index_or_uuid: str | None, emulate: str | None) -> "Gpu":
     if emulate is None:
-        from slicewise.gpu.nvml import open_gpus
+        from slicewise.gpu.nvml.gpu import open_gpus
 
         return open_gpus([index_or_uuid or "0"], observe_only=True)[0]
     if index_or_uuid is not None:

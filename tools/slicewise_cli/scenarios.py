@@ -7,7 +7,7 @@ from pathlib import Path
 from slicewise.errors import BadInput
 from slicewise.events.base import NAME_PATTERN, Terms
 from slicewise.gpu.cluster import Cluster, parse_cluster
-from slicewise.gpu.mps import in_eighths
+from slicewise.gpu.mps.profiles import in_eighths
 from slicewise_cli.options import check_choice, check_range
 from slicewise_placement.settings import PoolSettings
 from slicewise_sim.engine.simulation import Scenario

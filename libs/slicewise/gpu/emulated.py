@@ -7,15 +7,15 @@ from pathlib import Path
 
 import psutil
 
-from slicewise.gpu import mps
 from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.device import GpuState, Load, SliceState
 from slicewise.gpu.geometry import Slice
-from slicewise.gpu.soft import SoftGpu
+from slicewise.gpu.mps import profiles as mps
+from slicewise.gpu.software_slices import SoftwareSlicedGpu
 from slicewise.units import MIB
 
 
-class EmulatedGpu(SoftGpu):
+class EmulatedGpu(SoftwareSlicedGpu):
     emulated = True
 
     def __init__(

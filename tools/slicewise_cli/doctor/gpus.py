@@ -7,9 +7,11 @@ from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
-from slicewise.gpu import lane, mps_daemon, nvml
+from slicewise.gpu import worker
 from slicewise.gpu.cordons import Cordons
 from slicewise.gpu.device import HUNG, Gpu, GpuError, GpuState
+from slicewise.gpu.mps import daemon as mps_daemon
+from slicewise.gpu.nvml import gpu as nvml
 from slicewise_cli.doctor.findings import Finding, from_error, listed
 
 _CAP_SYS_ADMIN = 21
@@ -18,7 +20,7 @@ _CAP_SYS_ADMIN = 21
 def why_none() -> Finding | None:
     """For a machine whose GPUs nobody named. None if it has some, or a driver that hangs."""
     try:
-        lane.in_background(nvml.start).result(lane.MAX_CALL_S)
+        worker.in_background(nvml.start).result(worker.MAX_CALL_S)
     except nvml.NoGpus:
         return Finding("driver", "ok", "there are no NVIDIA GPUs, so this machine is checked as a client")
     except GpuError as error:
@@ -30,15 +32,15 @@ def why_none() -> Finding | None:
 
 def check(selection: str, cordons: Cordons, *, switch_mig: bool, mps: bool) -> Iterator[Finding]:
     try:
-        version = lane.in_background(nvml.start).result(lane.MAX_CALL_S)
+        version = worker.in_background(nvml.start).result(worker.MAX_CALL_S)
         words = [word for word in selection.split(",") if word.strip()]
         gpus = nvml.open_gpus(words, may_switch_mig=switch_mig, observe_only=True)
     except (GpuError, TimeoutError) as error:
         yield from_error("driver", str(error) or HUNG)
         return
     yield Finding("driver", "ok", f"version {version}, and NVML answers")
-    deadline_s = time.monotonic() + lane.MAX_CALL_S
-    checks = [lane.in_background(partial(_check_gpu, gpu, cordons, switch_mig)) for gpu in gpus]
+    deadline_s = time.monotonic() + worker.MAX_CALL_S
+    checks = [worker.in_background(partial(_check_gpu, gpu, cordons, switch_mig)) for gpu in gpus]
     for gpu, pending in zip(gpus, checks, strict=True):
         yield from _in_time(gpu, pending, deadline_s)
     if switch_mig:

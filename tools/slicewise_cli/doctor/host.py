@@ -7,8 +7,8 @@ from pathlib import Path
 
 from slicewise.bus.embedded import FILE_NAME
 from slicewise.units import MIB, format_memory
-from slicewise_agent.abilities import abilities
-from slicewise_agent.disk import Disk, shortage
+from slicewise_agent.node.disk import Disk, shortage
+from slicewise_agent.shell.abilities import abilities
 from slicewise_cli.doctor.findings import Finding, from_error
 
 _LOW_MIB = 5 * 1024

@@ -19,7 +19,7 @@ from slicewise.bus.vitals import Vitals
 from slicewise_cli.service_options import Watching
 
 if TYPE_CHECKING:
-    from slicewise_agent.shell import Agent
+    from slicewise_agent.shell.agent import Agent
     from slicewise_placement.environments import KeyOptions
     from slicewise_placement.settings import PoolSettings
 

@@ -21,16 +21,16 @@ from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.cluster import parse_cluster
 from slicewise.gpu.device import Gpu
 from slicewise.gpu.emulated import EmulatedGpu
-from slicewise.gpu.mps import in_eighths
+from slicewise.gpu.mps.profiles import in_eighths
 from slicewise.units import MIB, parse_duration_s, parse_memory_mib
-from slicewise_agent.cgroups import Cgroups, find_cgroups
-from slicewise_agent.containers import find_runtime
-from slicewise_agent.host import Host
-from slicewise_agent.job_folders import unsuitable
-from slicewise_agent.journal import Journal
-from slicewise_agent.settings import LOOPBACK, AgentSettings
-from slicewise_agent.shell import Agent
-from slicewise_agent.users import UserPolicy, choose_user
+from slicewise_agent.node.cgroups import Cgroups, find_cgroups
+from slicewise_agent.node.container_runtime import find_runtime
+from slicewise_agent.node.host import Host
+from slicewise_agent.node.job_folders import unsuitable
+from slicewise_agent.node.journal import Journal
+from slicewise_agent.node.settings import LOOPBACK, AgentSettings
+from slicewise_agent.node.users import UserPolicy, choose_user
+from slicewise_agent.shell.agent import Agent
 from slicewise_cli.options import check_range
 from slicewise_cli.output import tell
 from slicewise_cli.pools import pool_name
@@ -241,14 +241,14 @@ def _labels(pairs: Sequence[str]) -> dict[str, str]:
 
 
 def _real_gpus(options: NodeOptions) -> list[Gpu]:
-    from slicewise.gpu.nvml import open_gpus
+    from slicewise.gpu.nvml.gpu import open_gpus
 
     selection = [part.strip() for part in (options.gpus or "").split(",") if part.strip()]
     return open_gpus(selection, may_switch_mig=options.switch_mig, observe_only=options.observe_only)
 
 
 def _shared_gpus(gpus: list[Gpu], state: Path) -> list[Gpu]:
-    from slicewise.gpu.mps_gpu import share
+    from slicewise.gpu.mps.gpu import share
 
     return [share(gpu, state / "mps") for gpu in gpus]
 

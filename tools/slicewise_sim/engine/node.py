@@ -8,9 +8,9 @@ from slicewise.events.commands import Command, Stop
 from slicewise.events.inbox import HostReport
 from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.emulated import EmulatedGpu
-from slicewise_agent import instructions as local
 from slicewise_agent.core import AgentCore
-from slicewise_agent.gpu_actions import look, repartition
+from slicewise_agent.core import instructions as local
+from slicewise_agent.node.gpu_actions import observe, repartition
 from slicewise_sim.engine.process import Member, Process
 from slicewise_sim.engine.world import World
 
@@ -37,7 +37,7 @@ class SimulatedNode:
         self.uuids = [gpu.uuid for gpu in gpus]
         self._gpus = {gpu.uuid: gpu for gpu in gpus}
         self._models = {entry.model.name: entry.model for entry in entries}
-        self._core = AgentCore(self._identity, map(look, gpus))
+        self._core = AgentCore(self._identity, map(observe, gpus))
         world.publish(self._core.inventory())
 
     def handle(self, event: Command | local.Observation) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from slicewise import paging
 from slicewise.events.base import DEFAULT, Outcome
 from slicewise.events.inbox import Activity
-from slicewise_agent import instructions as local
-from slicewise_agent.exits import over_limit
+from slicewise_agent.core import instructions as local
+from slicewise_agent.core.exits import over_limit
 from slicewise_sim.engine.modelled import Stint
 from slicewise_sim.engine.world import World
 

@@ -1,0 +1,1 @@
+"""GPUs without MIG, shared in eighths through CUDA's Multi-Process Service."""

@@ -1,0 +1,126 @@
+"""Turns a supervisor's record of an exit into an outcome, with a reason for the user."""
+
+import os
+import signal
+from errno import ENOENT
+from typing import Any
+
+from slicewise.events.base import Outcome, Overflow, Place
+from slicewise.units import format_memory
+from slicewise_agent.core.instructions import Assignment, Exited
+from slicewise_agent.core.oom import Shortage, diagnose
+
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
+
+
+def over_limit(used_mib: float, place: Place, overflow: Overflow | None = None) -> str:
+    return (
+        f"it ran out of GPU memory, using {format_memory(used_mib)} "
+        f"of the {format_memory(place.memory_mib)} in its emulated {place.profile}{_beyond(overflow)}"
+    )
+
+
+def _beyond(overflow: Overflow | None) -> str:
+    return f" and the {format_memory(overflow.host_mib)} that it may overflow" if overflow else ""
+
+
+def classify(
+    assignment: Assignment, result: dict[str, Any], log_tail: str, peak_mib: float, host_limit_mib: int = 0
+) -> Exited:
+    # Frameworks log some shortages and recover, so only a job that failed by itself is asked.
+    shortage = diagnose(log_tail) if result.get("exit_code") and not result["stop"] else None
+    outcome, reason, exit_code = _judge(assignment, result, shortage, peak_mib, host_limit_mib)
+    tried_mib = _tried_mib(assignment.limit_mib, shortage, peak_mib) if outcome == "oom" else 0
+    return Exited(assignment.attempt.key, outcome, reason, result["ended_s"], exit_code, peak_mib, tried_mib)
+
+
+def _tried_mib(limit_mib: int, shortage: Shortage | None, peak_mib: float) -> float:
+    if not shortage or not shortage.asked_mib:
+        return 0
+    return min(peak_mib if shortage.used_mib is None else shortage.used_mib, limit_mib) + shortage.asked_mib
+
+
+def _judge(
+    assignment: Assignment,
+    result: dict[str, Any],
+    shortage: Shortage | None,
+    peak_mib: float,
+    host_limit_mib: int,
+) -> tuple[Outcome, str, int | None]:
+    place, overflow = assignment.place, assignment.overflow
+    if "unclaimed" in result:
+        return "unplaced", "the agent stopped before it had started the process", None
+    if "vanished" in result:
+        return "lost", f"its supervisor on {place.node} was killed, or the node rebooted", None
+    status, stop = result.get("exit_code", 0), result.get("stop")
+    exit_code = status if status >= 0 else 128 - status
+    if stop:
+        return stop["outcome"], stop["reason"], exit_code if "exit_code" in result else None
+    if "error" in result:
+        return _start_failure(place.node, **result["error"])
+    if "detached" in result:
+        return "lost", f"the container runtime on {place.node} let go of it, so it was ended", None
+    # A spike between two samples would have failed on a real GPU, so it fails here too.
+    if place.emulated and peak_mib > assignment.limit_mib:
+        return "oom", over_limit(peak_mib, place, overflow), exit_code or 128 + signal.SIGKILL
+    if status == 0:
+        return "succeeded", "it exited with status 0", 0
+    if result.get("host_oom"):
+        return "failed", _host_shortage(host_limit_mib), exit_code
+    if status == -signal.SIGKILL:
+        return "failed", "it was killed by SIGKILL, as happens when the host's own memory runs out", exit_code
+    if shortage and shortage.where == "host":
+        return "failed", "it ran out of the host's memory, which a larger slice would not mend", exit_code
+    if shortage:
+        asked = f" asking for {format_memory(shortage.asked_mib)} more" if shortage.asked_mib else ""
+        room = f"{format_memory(place.memory_mib)} in its {place.profile}{_beyond(overflow)}"
+        return (
+            "oom",
+            f"it ran out of GPU memory{asked}, after a peak of {format_memory(peak_mib)} of the {room}",
+            exit_code,
+        )
+    if status < 0:
+        return "failed", f"it was killed by {_SIGNAL_NAMES.get(-status, f'signal {-status}')}", exit_code
+    return "failed", f"it exited with status {status}", exit_code
+
+
+def _host_shortage(limit_mib: int) -> str:
+    if not limit_mib:
+        return "it was killed when the node ran out of host memory; reserve what it needs with --host-memory"
+    return (
+        f"it was killed for lack of host memory, of which it may use {format_memory(limit_mib)}; "
+        "ask for more with --host-memory"
+    )
+
+
+def _start_failure(
+    node: str, errno: int | None, where: str, name: str, cause: str = ""
+) -> tuple[Outcome, str, int | None]:
+    cause = cause or os.strerror(errno or 0).lower()
+    if where == "pull":
+        return (
+            "failed",
+            f"{node} cannot pull the image {name}; check its name, and the node's login: {cause}",
+            None,
+        )
+    if where == "container":
+        return "failed", f"{node} cannot start a container of {name}: {cause}", None
+    if where == "node":
+        return "unplaced", f"{node} cannot {name}: {cause}", None
+    if where == "log":
+        return "unplaced", f"{node} cannot write the log {name}: {cause}", None
+    if where == "workdir":
+        problem, fix = (
+            ("does not exist", "create it there")
+            if errno == ENOENT
+            else (f"cannot be entered ({cause})", "open it to the job's user")
+        )
+        return "failed", f"the working directory {name} {problem} on {node}; {fix}, or set --workdir", None
+    if errno == ENOENT:
+        hint = (
+            "give each argument separately, or use sh -c"
+            if " " in name
+            else "check its name and the job's PATH"
+        )
+        return "failed", f"command not found on {node}: {name}; {hint}", 127
+    return "failed", f"cannot run {name} on {node}: {cause}; check that it is an executable program", 126

@@ -1,0 +1,87 @@
+"""What the core knows of one GPU."""
+
+from slicewise.events.commands import Repartition
+from slicewise.events.inbox import GpuReport
+from slicewise.gpu.device import SliceState
+from slicewise.gpu.geometry import GpuModel, Slice
+from slicewise_agent.core.instructions import GpuSeen, Identity
+
+_FIRST_REST_S = 2
+_LONGEST_REST_S = 300
+
+
+class GpuTracker:
+    def __init__(self, identity: Identity, seen: GpuSeen, ours: list[Slice]) -> None:
+        self._identity = identity
+        self._model: GpuModel | None = None
+        self._failure = ""
+        self._rest_s = 0.0
+        self._rest_until_s = 0.0
+        self._links: tuple[int, ...] = ()
+        self._layout: tuple[Slice, ...] = ()
+        self._cordoned = False
+        self._may_switch = identity.may_switch_mig
+        self.ours = ours
+        """The slice of each live attempt. After a restart, one that has ended may share its successor's."""
+        self.ours_lately = set(ours)
+        """Slices that ran an attempt since the last look. Their processes are not strangers'."""
+        self.cutting: Repartition | None = None
+        self.next_cut: Repartition | None = None
+        self.done_sequence = 0
+        self.see(seen, now_s=0)
+
+    def see(self, seen: GpuSeen, now_s: float) -> None:
+        if state := seen.state:
+            self._model, self._links, self._cordoned = state.model, state.links, state.cordoned
+            self._may_switch = self._identity.may_switch_mig or state.switches_freely
+        self.usable: dict[Slice, SliceState] = {}
+        layout, taken = [], []
+        for found in state.slices if state else ():
+            if found.device:
+                self.usable[found.slice] = found
+            if found.device or found.pids:
+                layout.append(found.slice)
+            if found.pids and found.slice not in self.ours_lately:
+                taken.append(found.slice)
+        # An empty layout would say that it is in MIG mode, and so change what the pool could ever hold.
+        self._layout = tuple(layout) if state else self._layout
+        resting = self._failure if now_s < self._rest_until_s else ""
+        self.power_w = seen.power_w
+        self.report = GpuReport(
+            uuid=seen.uuid,
+            index=seen.index,
+            model=self._model,
+            layout=self._layout,
+            taken=tuple(taken),
+            may_switch_mig=self._may_switch,
+            observe_only=self._identity.observe_only,
+            emulated=seen.emulated,
+            problem=(state.problem if state else seen.error) or resting,
+            links=self._links,
+            cordoned=self._cordoned,
+        )
+        self.ours_lately = set(self.ours)
+
+    def occupy(self, slice_: Slice) -> SliceState:
+        self.ours.append(slice_)
+        self.ours_lately.add(slice_)
+        return self.usable[slice_]
+
+    def finish_cut(self, error: str, now_s: float) -> None:
+        """After a failure the GPU rests, longer each time, so that jobs go elsewhere."""
+        self.done_sequence = self.cutting.sequence if self.cutting else self.done_sequence
+        self.cutting = None
+        self._failure = error and f"the last repartition failed: {error}"
+        self._rest_s = min(max(2 * self._rest_s, _FIRST_REST_S), _LONGEST_REST_S) if error else 0
+        self._rest_until_s = now_s + self._rest_s
+
+    def why_unusable(self, slice_: Slice) -> str:
+        if self.report.observe_only:
+            return "the agent only observes"
+        if self.report.cordoned:
+            return self.report.problem or "the GPU is cordoned"
+        if slice_ not in self.usable:
+            return self.report.problem or f"there is no slice {slice_}"
+        if slice_ in self.ours:
+            return f"{slice_} still runs another attempt"
+        return f"another program is using {slice_}" if slice_ in self.report.taken else ""

@@ -1,0 +1,1 @@
+"""The ways to run a job. `base.py` has the interface, and says how to add one."""

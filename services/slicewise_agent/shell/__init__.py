@@ -1,0 +1,1 @@
+"""Connects the core to the bus, the node and the executors. Start reading at `agent.py`."""

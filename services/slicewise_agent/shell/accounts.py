@@ -1,0 +1,75 @@
+"""Who the tenants are, from the topic `accounts`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from slicewise.bus import is_kafka, topics
+from slicewise.bus.kafka_security import Security
+from slicewise.bus.protocol import Bus, Reader, fold, latest
+from slicewise.events.base import DEFAULT
+from slicewise.identity.stored_accounts import UnreadableAccount, read_account
+from slicewise_agent.node.users import Tenant
+
+_FOLLOW_EVERY_S = 10
+
+
+class Accounts:
+    def __init__(self, reader: Reader, values: dict[str, bytes], has_logins: bool) -> None:
+        self._reader = reader
+        self._values = values
+        self._has_logins = has_logins
+        self._with_users: list[Tenant] | None = None
+        self._turn = asyncio.Lock()
+        self._missed: set[str] = set()
+        """Tenants that lately had no user even after catching up, which on Kafka can take 0.1 s."""
+
+    async def tenant(self, name: str) -> Tenant:
+        async with self._turn:
+            await self._take_news()
+            if not self._tenant(name).user and name not in self._missed:
+                await self._catch_up()
+                self._missed.add(name)
+        return self._tenant(name)
+
+    def with_users(self) -> list[Tenant]:
+        """Those that are not removed. It is the same list until an account changes."""
+        if self._with_users is None:
+            accounts = (read_account(name, value) for name, value in self._values.items())
+            self._with_users = [
+                self._tenant(each.name) for each in accounts if each.user and not each.removed
+            ]
+        return self._with_users
+
+    async def follow(self) -> None:
+        """It never waits in a read, which would keep a start from its turn."""
+        while True:
+            await asyncio.sleep(_FOLLOW_EVERY_S)
+            async with self._turn:
+                await self._take_news()
+                self._missed.clear()
+
+    async def _take_news(self) -> None:
+        if records := await self._reader.read(0):
+            fold(self._values, records)
+            await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        await latest(self._reader, self._values)
+        self._with_users = None
+
+    def _tenant(self, name: str) -> Tenant:
+        if name not in self._values:
+            # Only an operator or a writer of the bus can name it. A bus with logins lets tenants write too.
+            return Tenant(name, is_owner=name == DEFAULT or not self._has_logins)
+        if isinstance(account := read_account(name, self._values[name]), UnreadableAccount):
+            # It may name a user, so it must not pass for none.
+            account.check_open()
+        return Tenant(name, account.operator and not account.removed, account.user, account.shares_user)
+
+
+@asynccontextmanager
+async def open_accounts(bus: Bus) -> AsyncIterator[Accounts]:
+    has_logins = is_kafka(bus.address) and Security.from_environment() != Security()
+    async with bus.reader(topics.ACCOUNTS.name) as reader:
+        yield Accounts(reader, await latest(reader), has_logins)
