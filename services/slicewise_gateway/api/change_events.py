@@ -17,7 +17,7 @@ _PART_BYTES = 64 * 1024
 
 @dataclass
 class ChangeEvents(Generic[R]):
-    """It holds only a revision. A reader that falls behind gets each row's latest state, once."""
+    """It keeps a revision and no queue. A reader that falls behind gets each row's latest state, once."""
 
     name: str
     table: Table[R]
@@ -37,6 +37,7 @@ class ChangeEvents(Generic[R]):
 
     async def _until_compacted(self, revision: int | None) -> Parts:
         """It ends if compaction drops a deletion that the reader has not had."""
+        # What changed after `began` is a change to this reader, and the rest is the present state.
         table, began, is_synced = self.table, revision or 0, False
         if revision is None:
             yield event("reset")

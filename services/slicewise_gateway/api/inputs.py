@@ -58,6 +58,7 @@ def body_of(model: type[Event]) -> dict[str, Any]:
 
 async def refuse_unknown_parameters(request: Request, _: CallerDep) -> None:
     """A misspelt filter would list, or revoke, everything."""
+    # FastAPI refuses them only where one model holds them all, but dependencies add their own.
     fields = get_flat_params(request.scope["route"].dependant)
     known = {field.alias for field in fields if isinstance(field.field_info, Query)}
     if unknown := sorted(request.query_params.keys() - known):
