@@ -107,9 +107,7 @@ def test_a_run_that_does_less_is_not_passed_off_as_a_saving(compare):
 
 
 def test_a_report_of_a_run_in_which_nothing_ran(compare, tmp_path):
-    assert "rejected was a: " in compare(
-        "job,submit_s,duration_s,memory_mib\na,0,1,99999", "--run", "mfi"
-    )
+    assert "rejected was a: " in compare("job,submit_s,duration_s,memory_mib\na,0,1,99999", "--run", "mfi")
     assert not re.search(r"\bnan\b|<canvas", (tmp_path / "slicewise-compare.html").read_text())
 
 
