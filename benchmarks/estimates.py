@@ -17,7 +17,7 @@ from slicewise.estimate import ModelRun, estimate
 from slicewise.estimate.config import Config, read_config
 from slicewise.estimate.result import CONTEXT_MIB
 from slicewise.estimate.shape import read_shape
-from slicewise.textfile import read_text
+from slicewise.files.text import read_text
 from slicewise.units import MIB
 
 TOLERANCE = 0.10

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from slicewise.errors import BadInput, IncompleteOutput, SlicewiseError, Unavailable
 
 if TYPE_CHECKING:
-    from slicewise.client import AsyncClient
+    from slicewise.client.async_client import AsyncClient
+    from slicewise.client.sync_client import Client
     from slicewise.events.status import Job, Node, Tenant
-    from slicewise.sync_client import Client
 
 __all__ = [
     "AsyncClient",
@@ -25,8 +25,8 @@ __version__ = "0.1.0"
 
 # Loaded on first use, which keeps `import slicewise` quick.
 _MODULES = {
-    "AsyncClient": "client",
-    "Client": "sync_client",
+    "AsyncClient": "client.async_client",
+    "Client": "client.sync_client",
     "Job": "events.status",
     "Node": "events.status",
     "Tenant": "events.status",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from slicewise.errors import BadInput
-from slicewise.textfile import decode
+from slicewise.files.text import decode
 
 VARIABLE = "SLICEWISE_CONFIG"
 SYSTEM_FILE = Path("/etc/slicewise/slicewise.toml")

@@ -9,8 +9,8 @@ from pydantic_core import ErrorDetails
 from starlette.exceptions import HTTPException
 
 from slicewise.bus.kafka_security import Denied
+from slicewise.client.job_names import NotFound
 from slicewise.errors import BadInput, SlicewiseError
-from slicewise.job_names import NotFound
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from slicewise.bus import default_state_folder, is_kafka
 from slicewise.errors import BadInput
-from slicewise.private_files import make_folder
+from slicewise.files.private import make_folder
+from slicewise.files.text import sync_folder
 from slicewise.sealing import KeyPair
-from slicewise.textfile import sync_folder
 
 _KEY_BYTES = 32
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slicewise.bus.protocol import publish
+from slicewise.client.submission import unanswered
 from slicewise.events.requests import Submit
-from slicewise.submission import unanswered
 from slicewise_agent.node import job_folders
 from slicewise_agent.node.journal import Entry, Setup, job_of_file, job_stem
 from slicewise_agent.node.settings import AgentSettings

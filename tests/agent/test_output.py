@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slicewise.bus.protocol import Record
+from slicewise.client.log_reader import LogReader
+from slicewise.client.submission import unanswered
 from slicewise.events.base import AttemptRef
 from slicewise.events.codec import encode
 from slicewise.events.inbox import Heartbeat
 from slicewise.events.requests import Submit
-from slicewise.log_reader import LogReader
-from slicewise.submission import unanswered
 from slicewise_agent.shell import log_shipper
 from slicewise_agent.shell.log_tail import CHUNK_BYTES, LogTail
 from slicewise_agent.supervisor.output import Output

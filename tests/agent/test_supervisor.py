@@ -14,8 +14,8 @@ import pytest
 from slicewise.errors import BadInput
 from slicewise.events.base import AttemptRef, Place
 from slicewise.events.commands import Start
+from slicewise.files.locks import hold_lock
 from slicewise.gpu.mps.daemon import PIPE_VARIABLE
-from slicewise.locks import hold_lock
 from slicewise_agent.core.instructions import Assignment
 from slicewise_agent.executor.launcher import Launcher
 from slicewise_agent.executor.orders import order_for

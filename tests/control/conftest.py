@@ -7,9 +7,9 @@ import pytest
 import typer
 
 from slicewise import SlicewiseError
-from slicewise.backends import waiting
 from slicewise.bus import open_bus, topics
 from slicewise.bus.protocol import publish
+from slicewise.client import waiting
 from slicewise.events.codec import Decoder, check_request, parse_request
 from slicewise.events.inbox import Inbox
 from slicewise.events.sealed import PoolKey

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from slicewise import BadInput, Client, Unavailable
-from slicewise.backends import waiting
+from slicewise.client import waiting
 from slicewise.events.base import AttemptRef
 from slicewise.events.telemetry import LogChunk
 from tests.control.views import gpu, job, node

@@ -3,8 +3,8 @@ import pytest
 from slicewise import BadInput
 from slicewise.events.inbox import Slowdown
 from slicewise.gpu.cluster import parse_cluster
-from slicewise_cli.profiling.campaign import compare, stated_time_s
-from slicewise_cli.profiling.results import Gpu
+from slicewise_cli.operators.profiling.campaign import compare, stated_time_s
+from slicewise_cli.operators.profiling.results import Gpu
 from slicewise_sim.readers.variability import read_slowdowns
 from tests.control.views import gpu, node
 

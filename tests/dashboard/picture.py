@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 from playwright.sync_api import expect
 
-from slicewise_cli.demo import job
+from slicewise_cli.serving.demo import job
 from tests.dashboard.browser import running_browser
 from tests.dashboard.visitor import Visitor
 from tests.e2e.cluster import SCALE, Cluster

@@ -14,11 +14,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slicewise.backends.changes import Changes
-from slicewise_cli.top import VIEWS
-from slicewise_cli.top.picture import Picture
-from slicewise_cli.top.screen import Screen
-from slicewise_cli.top.terminal import keys_in
+from slicewise.client.changes import Changes
+from slicewise_cli.operators.top import VIEWS
+from slicewise_cli.operators.top.picture import Picture
+from slicewise_cli.operators.top.screen import Screen
+from slicewise_cli.operators.top.terminal import keys_in
 from tests.dashboard.made_up import HOSTILE, Fleet, attempt, gpu, job, node, slice_, tenant
 from tests.e2e.cluster import SLICEWISE, eventually
 from tests.gateway.served import serving

@@ -7,7 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from slicewise import IncompleteOutput, log_reader
+from slicewise import IncompleteOutput
+from slicewise.client import log_reader
 from tests.e2e.cluster import EMULATED, SLICEWISE, Cluster, eventually
 
 FLOOD = ["sh", "-c", r"seq 1 1500000; printf '\377\376 caf\303\251 \303'"]

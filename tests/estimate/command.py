@@ -1,7 +1,7 @@
 import typer
 from typer.testing import CliRunner
 
-from slicewise_cli.estimate import estimate
+from slicewise_cli.offline.estimate import estimate
 
 
 def run_command(*arguments):

@@ -10,7 +10,7 @@ from slicewise.estimate import ModelRun, estimate
 from slicewise.estimate.config import read_config
 from slicewise.gpu.catalogue import CATALOGUE, lookup
 from slicewise.gpu.emulated import EmulatedGpu
-from slicewise_cli import estimate as command
+from slicewise_cli.offline import estimate as command
 from tests.estimate.command import run_command
 from tests.estimate.configs import MISTRAL
 
@@ -125,6 +125,6 @@ def test_tracing_without_torch_says_what_to_install(monkeypatch):
 
 
 def test_importing_the_command_loads_no_library():
-    script = "import sys, slicewise_cli.estimate; print(*sys.modules)"
+    script = "import sys, slicewise_cli.offline.estimate; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"slicewise", "pydantic", "psutil", "torch"} & set(loaded)

@@ -4,7 +4,7 @@ import sys
 import pytest
 import typer
 
-from slicewise.backends import waiting
+from slicewise.client import waiting
 from slicewise_cli.main import app
 from tests.gateway.served import serving
 

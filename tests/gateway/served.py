@@ -9,9 +9,9 @@ from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 
 import httpx
 
-from slicewise.backends.sse import EventReader
 from slicewise.bus import open_bus, topics
 from slicewise.bus.protocol import Message
+from slicewise.client.over_http.sse import EventReader
 from slicewise.events.accounts import Account, Token
 from slicewise.identity.tokens import new_token, token_hash
 from slicewise_gateway import shell

@@ -8,11 +8,11 @@ import orjson
 import pytest
 
 from slicewise import BadInput, Unavailable
-from slicewise.backends import bus_accounts
-from slicewise.backends.choice import backend_for
-from slicewise.backends.interface import Scope
 from slicewise.bus import open_bus, topics
 from slicewise.bus.protocol import Message, publish
+from slicewise.client.address import backend_for
+from slicewise.client.backend import Scope
+from slicewise.client.on_bus import accounts as bus_accounts
 from slicewise.events.accounts import Account, Token
 from slicewise.events.requests import Submit
 from slicewise.identity.account_changes import AccountChanges
@@ -67,7 +67,7 @@ def test_a_writer_that_hangs_is_not_waited_for_without_end(gateway, tenant, monk
     monkeypatch.setattr(bus_accounts, "MAX_LEASE_WAIT_S", 0.05)
     stack = AsyncExitStack()
     gateway.run(stack.enter_async_context(gateway.context.bus.lease("accounts")))
-    monkeypatch.setattr("slicewise.backends.waiting.ANSWER_TIMEOUT_S", 0)
+    monkeypatch.setattr("slicewise.client.waiting.ANSWER_TIMEOUT_S", 0)
     with pytest.raises(Unavailable):
         tenant("add", "lab", "--user", 2001)
     gateway.run(stack.aclose())

@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slicewise import BadInput, Client
-from slicewise.backends import gateway_feed
-from slicewise.backends.sse import EventReader
-from slicewise.backends.views import EVERYTHING
+from slicewise.client.log_reader import LogReader
+from slicewise.client.on_bus.views import EVERYTHING
+from slicewise.client.over_http import feed as gateway_feed
+from slicewise.client.over_http.sse import EventReader
 from slicewise.events.base import AttemptRef
 from slicewise.events.codec import Decoder, encode
 from slicewise.events.status import Job
 from slicewise.events.telemetry import LogChunk
-from slicewise.log_reader import LogReader
 from slicewise_gateway.api import streams
 from slicewise_gateway.api.change_events import ChangeEvents
 from slicewise_gateway.mirror import pages, table

@@ -20,8 +20,8 @@ from slicewise.gpu import worker
 from slicewise.gpu.cordons import Cordons
 from slicewise.gpu.faults import Health
 from slicewise_agent.shell.abilities import Ability
-from slicewise_cli.doctor import cluster, host, kafka
 from slicewise_cli.main import app
+from slicewise_cli.operators.doctor import cluster, host, kafka
 from tests.formats.stored import contents
 from tests.gpu.double.boards import board, gpu_uuid
 

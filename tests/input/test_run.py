@@ -18,9 +18,9 @@ import pytest
 
 from slicewise import BadInput
 from slicewise.interactive import INTERACTIVE_WORKLOAD
-from slicewise_cli.interactive import relay
-from slicewise_cli.interactive.doorway import Doorway
-from slicewise_cli.interactive.nodes import pinned
+from slicewise_cli.jobs.interactive import relay
+from slicewise_cli.jobs.interactive.doorway import Doorway
+from slicewise_cli.jobs.interactive.nodes import pinned
 from tests.control.views import node
 from tests.e2e.cluster import SLICEWISE, eventually
 

@@ -3,12 +3,12 @@ import sys
 
 import pytest
 
+from slicewise.client.submission import build_request
 from slicewise.errors import BadInput
 from slicewise.gpu.cluster import parse_cluster
-from slicewise.submission import build_request
 from slicewise.units import format_energy, parse_duration_s, parse_memory_mib
+from slicewise_cli.jobs.submitting.flags import exported
 from slicewise_cli.output import printable
-from slicewise_cli.submitting.flags import exported
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_energy_is_shown_in_a_unit_that_suits_it():
     [
         ("slicewise", "pydantic"),
         ("slicewise_cli.main", "pydantic asyncio rich"),
-        ("slicewise.sync_client", "aiokafka"),
+        ("slicewise.client.sync_client", "aiokafka"),
     ],
 )
 def test_imports_stay_light(module, heavy):

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from slicewise.errors import BadInput, SlicewiseError
 from slicewise.preload import allocated_mib, find_library, overflow_environment, recorded_allocations
 from slicewise.preload.build import find_headers
-from slicewise_cli import preload
+from slicewise_cli.operators import preload
 from tests.preload.rig import CUDA, headers
 
 

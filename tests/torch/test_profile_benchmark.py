@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from slicewise_cli.profiling import benchmark, campaign
+from slicewise_cli.operators.profiling import benchmark, campaign
 
 
 @pytest.mark.parametrize("job_class", benchmark.STEPS)

@@ -4,31 +4,12 @@ from collections.abc import Callable
 
 import typer
 
-from slicewise_cli import (
-    accounts,
-    acls,
-    changes,
-    cluster,
-    compare,
-    config,
-    dev,
-    doctor,
-    drain,
-    estimate,
-    forecast,
-    jobs,
-    login,
-    paging,
-    preload,
-    profile,
-    quota,
-    replay,
-    run,
-    serve,
-    simulate,
-    submit,
-    top,
-)
+from slicewise_cli.configuration import config, login
+from slicewise_cli.jobs import changes, run, submit
+from slicewise_cli.jobs import status as jobs
+from slicewise_cli.offline import compare, estimate, forecast, paging, replay, simulate
+from slicewise_cli.operators import accounts, acls, cluster, doctor, drain, preload, profile, quota, top
+from slicewise_cli.serving import dev, serve
 
 _COMMANDS: list[Callable[..., None]] = [
     *(dev.demo, dev.dev, login.login, login.logout),

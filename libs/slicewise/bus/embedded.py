@@ -15,8 +15,8 @@ from slicewise.bus.protocol import BATCH_RECORDS, END, Message, Record
 from slicewise.bus.topics import Topic
 from slicewise.bus.watcher import BELLS, Watcher
 from slicewise.errors import BadInput, Unavailable
-from slicewise.locks import hold_lock, try_lock
-from slicewise.private_files import close_to_others, make_folder, private_file
+from slicewise.files.locks import hold_lock, try_lock
+from slicewise.files.private import close_to_others, make_folder, private_file
 
 T = TypeVar("T")
 FILE_NAME = "bus.sqlite"

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from slicewise import settings_file
 from slicewise.errors import BadInput
-from slicewise.textfile import decode
+from slicewise.files.text import decode
 
 PREFIX = "SLICEWISE_KAFKA_"
 SETTINGS = {

@@ -9,7 +9,7 @@ from typing import Any
 
 from slicewise.errors import BadInput
 from slicewise.estimate.run import MAX_CONFIG_BYTES
-from slicewise.textfile import read_text
+from slicewise.files.text import read_text
 
 MAX_SIZE = 2**24
 

@@ -11,8 +11,8 @@ from slicewise.errors import BadInput, suggest
 from slicewise.estimate.run import ModelRun
 from slicewise.events.base import VERSION, Event, digest
 from slicewise.events.requests import MAX_NESTING, MAX_REQUEST_BYTES, Request, Submit
+from slicewise.files.text import decode as decode_text
 from slicewise.repeats import env_suffix
-from slicewise.textfile import decode as decode_text
 
 E = TypeVar("E", bound=Event)
 _MAX_PROBLEMS = 5

@@ -5,7 +5,7 @@ import re
 import orjson
 
 from slicewise.events.status import Rejected
-from slicewise.textfile import decode as decode_text
+from slicewise.files.text import decode as decode_text
 
 WITHHELD = "[withheld]"
 MAX_COPY_CHARACTERS = 64 * 1024

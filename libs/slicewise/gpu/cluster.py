@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from slicewise.errors import BadInput
+from slicewise.files.text import read_text
 from slicewise.gpu.catalogue import Entry, lookup
-from slicewise.textfile import read_text
 
 MAX_GPUS = 100_000
 # A line with a count of GPUs in it, however mistyped, is never taken for a title.

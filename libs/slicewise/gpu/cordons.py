@@ -12,8 +12,8 @@ import orjson
 from pydantic import TypeAdapter
 
 from slicewise.errors import BadInput
+from slicewise.files.text import decode, write_durably
 from slicewise.gpu.faults import Health, explain, new_faults
-from slicewise.textfile import decode, write_durably
 
 FORMAT_VERSION = 1
 FILE_NAME = "cordons.json"

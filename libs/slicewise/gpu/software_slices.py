@@ -10,10 +10,10 @@ from typing import Any
 import orjson
 import psutil
 
+from slicewise.files.text import write_durably
 from slicewise.gpu.device import GpuError, SliceState
 from slicewise.gpu.faults import Health
 from slicewise.gpu.geometry import UNDIVIDED, GpuModel, Slice
-from slicewise.textfile import write_durably
 
 FORMAT_VERSION = 1
 _START = attrgetter("slice.start")

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from slicewise.errors import BadInput
+from slicewise.files.private import write_privately
 from slicewise.identity.peers import is_loopback
-from slicewise.private_files import write_privately
 from slicewise.settings_file import environment
 
 FORMAT_VERSION = 1

@@ -15,7 +15,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from slicewise.errors import Unavailable
-from slicewise.textfile import write_durably
+from slicewise.files.text import write_durably
 from slicewise_agent.node.users import User
 
 MODULE = "python/slicewise/job.py"

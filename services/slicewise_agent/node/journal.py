@@ -17,8 +17,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from slicewise.errors import BadInput, cause_and_fix
 from slicewise.events.base import AttemptRef
-from slicewise.locks import try_lock
-from slicewise.textfile import write_durably
+from slicewise.files.locks import try_lock
+from slicewise.files.text import write_durably
 from slicewise_agent.core.instructions import Assignment, Halt
 from slicewise_agent.node import job_folders
 from slicewise_agent.node.container_runtime import Runtime

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request
 
-from slicewise.backends.bus_accounts import BusAccounts
-from slicewise.backends.interface import Accounts
+from slicewise.client.backend import Accounts
+from slicewise.client.on_bus.accounts import BusAccounts
 from slicewise.events.codec import validate
 from slicewise.identity.account_changes import AccountChanges, AccountSummary
 from slicewise_gateway.api import models

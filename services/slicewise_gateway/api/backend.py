@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import Depends, Query
 
-from slicewise.backends.interface import Scope
-from slicewise.backends.on_bus import BusBackend
-from slicewise.backends.views import Views, records_of
 from slicewise.bus import topics
 from slicewise.bus.protocol import Record
+from slicewise.client.backend import Scope
+from slicewise.client.on_bus.backend import BusBackend
+from slicewise.client.on_bus.views import Views, records_of
 from slicewise.events.base import NAME_PATTERN
 from slicewise_gateway.api.context import CallerDep, ContextDep
 from slicewise_gateway.mirror.job_table import JobRow

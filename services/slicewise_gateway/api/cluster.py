@@ -4,9 +4,9 @@ from typing import cast
 
 from fastapi import APIRouter, Depends
 
+from slicewise.client.operations import TermChanges
 from slicewise.events.codec import validate
 from slicewise.events.status import Node, Tenant
-from slicewise.operations import TermChanges
 from slicewise_gateway.api import models
 from slicewise_gateway.api.backend import BackendDep
 from slicewise_gateway.api.context import require_operator

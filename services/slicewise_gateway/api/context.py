@@ -8,8 +8,8 @@ from typing import Annotated
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from slicewise.backends.bus_link import BusLink
 from slicewise.bus.protocol import Bus
+from slicewise.client.on_bus.connection import BusLink
 from slicewise.errors import Unavailable
 from slicewise_gateway.auth.authenticator import Authenticator
 from slicewise_gateway.auth.callers import Caller

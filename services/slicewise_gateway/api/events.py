@@ -9,11 +9,11 @@ from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.responses import PlainTextResponse
 from sse_starlette import EventSourceResponse
 
-from slicewise.backends.interface import MAX_FOLLOWED_IDS, Scope
+from slicewise.client.backend import MAX_FOLLOWED_IDS, Scope
+from slicewise.client.job_names import IdStarts, one_job
+from slicewise.client.log_reader import LogReader, whole
 from slicewise.events.codec import encode
 from slicewise.events.status import Job
-from slicewise.job_names import IdStarts, one_job
-from slicewise.log_reader import LogReader, whole
 from slicewise_gateway.api.backend import BackendDep, ScopeDep
 from slicewise_gateway.api.change_events import ChangeEvents
 from slicewise_gateway.api.context import CallerDep, ContextDep

@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 import orjson
 from fastapi import APIRouter, Depends, Path, Query, Response
 
+from slicewise.client.job_names import Named, check_meant, one_job
 from slicewise.errors import BadInput
 from slicewise.events.base import ID_PATTERN
 from slicewise.events.codec import check_request, validate
 from slicewise.events.requests import Cancel, Control, Explain, Hold, Release, Reprioritise, Submit
 from slicewise.events.status import Job, JobState
-from slicewise.job_names import Named, check_meant, one_job
 from slicewise_gateway.api.backend import BackendDep, ScopeDep, backend_of, scope_of
 from slicewise_gateway.api.context import CallerDep, ContextDep
 from slicewise_gateway.api.inputs import JSON, Fields, body_of

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from slicewise.bus.protocol import Record
+from slicewise.client.log_reader import LogReader
 from slicewise.events.status import Job
 from slicewise.events.telemetry import LogChunk
-from slicewise.log_reader import LogReader
 
 MAX_TAIL_CHARS = 32_000
 

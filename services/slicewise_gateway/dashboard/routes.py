@@ -11,7 +11,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
 
-from slicewise import operations, overview
+from slicewise import overview
+from slicewise.client import operations
 from slicewise.events.status import Job
 from slicewise_gateway.api.context import CallerDep, ContextDep
 from slicewise_gateway.dashboard import views

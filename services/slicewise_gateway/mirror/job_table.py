@@ -10,9 +10,9 @@ from typing import cast
 import orjson
 from sortedcontainers import SortedList
 
+from slicewise.client.job_names import IdStarts, WholeId
 from slicewise.events.codec import Decoder
 from slicewise.events.status import FINAL_STATES, Job, JobState
-from slicewise.job_names import IdStarts, WholeId
 from slicewise_gateway.mirror.table import Table
 
 _decode = Decoder[Job](Job)

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Generic
 
-from slicewise.backends.interface import Feed
+from slicewise.client.backend import Feed
 from slicewise.events.codec import E
 from slicewise_gateway.mirror.table import R, Table
 

@@ -100,9 +100,9 @@ def connection_in_file(values: Values) -> list[Given]:
 
 def check_bus(values: Values) -> None:
     if ("", "bus") in values.file.values and not os.environ.get("SLICEWISE_BUS"):
-        from slicewise.backends.choice import client_address
         from slicewise.bus import is_kafka
         from slicewise.bus.kafka_address import KafkaAddress
+        from slicewise.client.address import client_address
 
         try:
             if is_kafka(address := client_address(None)):

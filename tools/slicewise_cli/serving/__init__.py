@@ -1,1 +1,1 @@
-"""Sets services up from their options, and runs them in this process."""
+"""The commands that run services, and what hosts services in a process."""

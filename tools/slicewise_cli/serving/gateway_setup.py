@@ -14,10 +14,10 @@ from typing import Any
 from slicewise.bus.protocol import Bus
 from slicewise.bus.runner import announce
 from slicewise.errors import BadInput
+from slicewise.files.private import write_privately
 from slicewise.identity.logins import DEFAULT_HOST, DEFAULT_PORT, LOCAL_SOCKET
 from slicewise.identity.peers import is_loopback
 from slicewise.identity.tokens import new_token
-from slicewise.private_files import write_privately
 from slicewise_cli.output import tell
 from slicewise_cli.service_options import parse_listener
 from slicewise_cli.serving.hosting import Service

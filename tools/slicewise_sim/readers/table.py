@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from slicewise.errors import BadInput, suggest
-from slicewise.textfile import MAX_FILE_BYTES, read_text
+from slicewise.files.text import MAX_FILE_BYTES, read_text
 from slicewise.units import parse_duration_s, parse_memory_mib
 
 MAX_COLUMNS = 1000

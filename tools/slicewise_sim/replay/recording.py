@@ -11,7 +11,7 @@ from slicewise.events.codec import Decoder
 from slicewise.events.commands import Command
 from slicewise.events.inbox import Inbox
 from slicewise.events.telemetry import Telemetry
-from slicewise.textfile import read_text
+from slicewise.files.text import read_text
 
 FORMAT_VERSION = 1
 _DECODERS: dict[str, Decoder[Inbox | Telemetry | Command]] = {

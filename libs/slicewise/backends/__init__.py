@@ -1,1 +1,0 @@
-"""The two ways from a client to a cluster: on its bus, or through a gateway."""

@@ -1,0 +1,29 @@
+"""Chooses the backend for an address."""
+
+import os
+from functools import partial
+
+from slicewise.bus import is_gateway, open_bus, resolve_address
+from slicewise.client.backend import Backend, Scope
+from slicewise.client.on_bus.backend import BusBackend
+from slicewise.client.on_bus.connection import BusLink
+from slicewise.client.on_bus.views import topic_views
+from slicewise.identity import logins
+from slicewise.settings_file import environment
+
+
+def client_address(address: str | os.PathLike[str] | None) -> str:
+    """The address given, else `SLICEWISE_BUS`, else the stored login's, else the user's state folder."""
+    text = os.fspath(address or environment().get("SLICEWISE_BUS") or logins.load().current or "")
+    return logins.plain_url(text) if is_gateway(text) else resolve_address(text)
+
+
+def backend_for(address: str | os.PathLike[str] | None, scope: Scope) -> Backend:
+    if is_gateway(address := client_address(address)):
+        # Loading httpx would slow every command down.
+        from slicewise.client.over_http.backend import GatewayBackend
+        from slicewise.client.over_http.connection import Connection
+
+        return GatewayBackend(Connection(address, logins.login_for(address)), scope)
+    link = BusLink(partial(open_bus, address))
+    return BusBackend(link, topic_views(link.bus), scope)

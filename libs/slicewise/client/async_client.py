@@ -1,0 +1,254 @@
+"""Submit and watch jobs, from asyncio."""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Self, TypeVar, Unpack
+from weakref import WeakSet
+
+from slicewise.bus.kafka_security import Denied
+from slicewise.client import waiting
+from slicewise.client.address import backend_for
+from slicewise.client.backend import Scope
+from slicewise.client.changes import Changes, cluster_changes
+from slicewise.client.job_names import Named, check_meant, not_found, one_job
+from slicewise.client.log_reader import whole
+from slicewise.client.operations import TermChanges
+from slicewise.client.submission import JobOptions, build_request
+from slicewise.errors import BadInput
+from slicewise.events.base import DEFAULT, ID_PATTERN, AttemptRef
+from slicewise.events.codec import validate
+from slicewise.events.inbox import Slowdown
+from slicewise.events.requests import Cancel, Control, Explain, Hold, Release, Reprioritise
+from slicewise.events.status import Job, Node, Rejected, Tenant, Workload
+from slicewise.events.telemetry import LogChunk
+from slicewise.identity.unix_users import uid_of
+
+T = TypeVar("T")
+Jobs = Iterable[Job | str] | Job | str
+
+
+class AsyncClient:
+    """`bus` is `kafka://HOST:PORT`, a state folder or a gateway's URL.
+
+    By default it is `SLICEWISE_BUS`, else the gateway that the user has logged in to, else the user's folder.
+    Jobs go to `pool` and `tenant`, or to `default`; through a gateway the tenant is by default the token's.
+    Where these are given, lists show only theirs. A job is named by its id or by a `Job`, and methods that
+    give a list of jobs also take an array's id. Those that only read also take the first 8 or more characters
+    of a generated id. To change another tenant's job by an id that someone chose, give `tenant`.
+    """
+
+    def __init__(
+        self, bus: str | os.PathLike[str] | None = None, *, pool: str | None = None, tenant: str | None = None
+    ) -> None:
+        self._scope = Scope(pool, tenant)
+        self._backend = backend_for(bus, self._scope)
+        self._streams: WeakSet[AsyncGenerator[object, None]] = WeakSet()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        # The event loop would close an abandoned stream's layers all at once, and complain.
+        for stream in list(self._streams):
+            with suppress(RuntimeError):
+                await stream.aclose()
+        await self._backend.aclose()
+
+    async def submit(self, command: Sequence[str], **options: Unpack[JobOptions]) -> Job:
+        """Gives the job as the pool first saw it, which may be `rejected`.
+
+        The same id twice is one job: a repeat gives that job as it is now, and its reason says so.
+        """
+        if dict(options).get("array") is not None:
+            raise BadInput("an array is several jobs; call submit_array(command, size)")
+        return (await self._submit(command, None, options))[0]
+
+    async def submit_array(
+        self, command: Sequence[str], size: int, **options: Unpack[JobOptions]
+    ) -> list[Job]:
+        """Each job has the array's id in `array`. An invalid request gives a single, rejected job."""
+        return await self._submit(command, size, options)
+
+    async def acts_for_another(self) -> bool:
+        """Whether `tenant` is another than the user's own, whose jobs get no environment unless it is given.
+
+        The bus does not know who is asking. There, one's own are `default` and those that run as oneself.
+        """
+        if (tenant := self._scope.tenant) is None:
+            return False
+        if own := await self._backend.accounts.own_name():
+            return tenant != own
+        if tenant == DEFAULT:
+            return False
+        with suppress(Denied):
+            users = [found.user for found in await self._backend.accounts.all() if found.name == tenant]
+            return not any(user and uid_of(user) == os.getuid() for user in users)
+        return True
+
+    async def job(self, job: Job | str) -> Job:
+        return one_job(await self._find(job))
+
+    async def find(self, job: Job | str, *, whole_id: bool = False) -> list[Job]:
+        """The one job, or an array's in order. With `whole_id`, only what `cancel` would take."""
+        return (await self._find(job, whole_id=whole_id)).jobs
+
+    async def jobs(self) -> list[Job]:
+        """Oldest first, finished ones too."""
+        return await self._backend.jobs()
+
+    def watch(self, job: Job | str) -> AsyncGenerator[Job, None]:
+        """The job now and whenever it changes, until it is over. Brief states may be skipped."""
+
+        async def states() -> AsyncGenerator[Job, None]:
+            found = job if isinstance(job, Job) else await self.job(job)
+            async with self._backend.follow_jobs([found]) as feed:
+                yield (found := (await feed.present()).get(found.key, found))
+                while not found.finished:
+                    if changed := (await feed.changes(waiting.QUIET_S)).get(found.key):
+                        yield (found := changed)
+
+        return self._closed_with_us(states())
+
+    def changes(self) -> AsyncGenerator[Changes, None]:
+        """First the nodes, the tenants and the jobs that are not over; then what changes, or else nothing."""
+        return self._closed_with_us(cluster_changes(self._backend))
+
+    async def wait(self, job: Job | str, timeout_s: float | None = None) -> Job:
+        """The job once it is over. Raises `TimeoutError` if that takes longer than `timeout_s`."""
+        async with asyncio.timeout(timeout_s), aclosing(self.watch(job)) as states:
+            return [state async for state in states][-1]
+
+    async def wait_all(self, jobs: Jobs, timeout_s: float | None = None) -> list[Job]:
+        """As `wait`, for several jobs or arrays."""
+        async with asyncio.timeout(timeout_s):
+            return await self.wait_until(jobs, lambda _: False)
+
+    async def wait_until(
+        self, jobs: Jobs, is_done: Callable[[Job], bool], patience_s: float | None = None
+    ) -> list[Job]:
+        """The jobs once each is over or `is_done`, or else as they are after `patience_s`."""
+        found: list[Job] = []
+        for job in jobs if isinstance(jobs, Iterable) and not isinstance(jobs, Job | str) else [jobs]:
+            found += [job] if isinstance(job, Job) else await self.find(job)
+        if not found:
+            return []
+        return await waiting.settled(self._backend.follow_jobs(found), found, is_done, patience_s)
+
+    async def cancel(self, job: Job | str) -> Job:
+        """Gives the job as it is once the pool has the cancel. A running one takes a moment more to end."""
+        found = one_job(await self._find(job, whole_id=True))
+        return (await self._ask(Cancel, Named(found.id, [found])))[0]
+
+    async def cancel_all(self, job: Job | str) -> list[Job]:
+        """As `cancel`, for a job or an array."""
+        return await self._ask(Cancel, await self._find(job, whole_id=True))
+
+    async def hold(self, job: Job | str) -> list[Job]:
+        """Keeps a job or an array from starting. A running job is stopped only if it checkpoints."""
+        return await self._ask(Hold, await self._find(job, whole_id=True))
+
+    async def release(self, job: Job | str) -> list[Job]:
+        return await self._ask(Release, await self._find(job, whole_id=True))
+
+    async def reprioritise(self, job: Job | str, priority: int) -> list[Job]:
+        return await self._ask(Reprioritise, await self._find(job, whole_id=True), priority=priority)
+
+    async def explain(self, job: Job | str) -> Job:
+        """If it waits, with a fresh `standing`; or with the stored one, should the pool not answer."""
+        job = await self.job(job)
+        return (await self._ask(Explain, Named(job.id, [job])))[0]
+
+    def logs(
+        self, job: Job | str, *, follow: bool = False, attempt: int | None = None, member: int | None = None
+    ) -> AsyncGenerator[LogChunk, None]:
+        """The output of every attempt, in order, or of one. With `follow`, until the job is over.
+
+        A chunk has `text`, and the exact bytes as `data`. If some output could not be had, it raises
+        `IncompleteOutput` after the last chunk.
+        """
+
+        def is_wanted(found: AttemptRef) -> bool:
+            return attempt in (None, found.number) and member in (None, found.member)
+
+        async def chunks() -> AsyncGenerator[LogChunk, None]:
+            found = await self.job(job)
+            output = whole(self._backend.logs(found, follow), partial(self.job, found), is_wanted)
+            async with aclosing(output):
+                async for chunk in output:
+                    yield chunk
+
+        return self._closed_with_us(chunks())
+
+    async def nodes(self) -> list[Node]:
+        return await self._backend.nodes()
+
+    async def workloads(self) -> list[Workload]:
+        """What pools have learned, the most recently run last."""
+        return await self._backend.workloads()
+
+    async def tenants(self) -> list[Tenant]:
+        """Their terms, and what they have used up to now."""
+        return await self._backend.tenants()
+
+    async def set_terms(self, tenant: str, **changes: Unpack[TermChanges]) -> Tenant:
+        """For operators, since it writes to the pool's inbox."""
+        return await self._backend.set_terms(tenant, changes)
+
+    async def set_slowdowns(self, slowdowns: Sequence[Slowdown]) -> None:
+        """For operators, since it writes to the pool's inbox."""
+        await self._backend.set_slowdowns(slowdowns)
+
+    async def drain(
+        self, node: str, *, gpu: int | str | None = None, reason: str | None = None, evict: bool = False
+    ) -> Node:
+        """For operators. Nothing more starts on the node, or on the GPU of this index or UUID.
+
+        With `evict`, the jobs there that allow restarts are stopped and queued.
+        """
+        return await self._backend.drain(node, gpu, reason, evict)
+
+    async def resume(self, node: str, *, gpu: int | str | None = None) -> Node:
+        """For operators. Ends a drain, and lifts the cordon that a fatal error put on a GPU."""
+        return await self._backend.resume(node, gpu)
+
+    async def rejected(self) -> list[Rejected]:
+        """Messages that could not be used, oldest first. Through a gateway, for operators."""
+        return await self._backend.rejected()
+
+    def _closed_with_us(self, stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+        self._streams.add(stream)
+        return stream
+
+    async def _find(self, job: Job | str, *, whole_id: bool = False) -> Named:
+        if isinstance(job, Job):
+            return await self._backend.find(job)
+        if not isinstance(job, str):
+            raise BadInput(f"a job is named by a Job or by its id as a string, not by {type(job).__name__}")
+        if not re.fullmatch(ID_PATTERN, job):
+            raise not_found(job)
+        named = await self._backend.find(job)
+        if whole_id:
+            check_meant(job, named, self._scope.tenant or await self._own_tenant())
+        return named
+
+    async def _own_tenant(self) -> str:
+        return await self._backend.accounts.own_name() or DEFAULT
+
+    async def _submit(self, command: Sequence[str], size: int | None, options: JobOptions) -> list[Job]:
+        if "env" not in options and await self.acts_for_another():
+            options = options | {"env": None}
+        request = build_request(command, *self._scope.home, options, size)
+        return await self._backend.submit(request)
+
+    async def _ask(self, kind: type[Control], named: Named, **fields: object) -> list[Job]:
+        request = validate(kind, {**named.address, **fields})
+        if all(job.finished for job in named.jobs):
+            return named.jobs
+        return await self._backend.ask(request, named.jobs)

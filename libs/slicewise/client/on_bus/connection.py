@@ -1,0 +1,88 @@
+"""A bus that is opened when it is first needed, and what is known of its topics."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import TYPE_CHECKING
+
+from slicewise.bus import topics
+from slicewise.bus.kafka_security import Denied
+from slicewise.bus.protocol import Bus
+from slicewise.client import waiting
+from slicewise.errors import BadInput, Unavailable, suggest
+
+if TYPE_CHECKING:
+    from slicewise.bus.keys import PoolKeys
+    from slicewise.sealing import Sealer
+
+
+class BusLink:
+    def __init__(self, opener: Callable[[], AbstractAsyncContextManager[Bus]]) -> None:
+        self._opener = opener
+        self._stack = AsyncExitStack()
+        self._opening = asyncio.Lock()
+        self._opened: Bus | None = None
+        self._topics: set[str] = set()
+        self._keys: PoolKeys | None = None
+        self.changing_accounts = asyncio.Lock()
+        """A process queues here for the lease, which is quicker than an election."""
+
+    async def close(self) -> None:
+        self._opened = None
+        await self._stack.aclose()
+
+    async def bus(self) -> Bus:
+        async with self._opening:
+            self._opened = self._opened or await self._stack.enter_async_context(self._opener())
+        return self._opened
+
+    async def bus_with_pool(self, pool: str) -> Bus:
+        """Patient, since a script may submit the moment after it has started the services."""
+        deadline_s = time.monotonic() + waiting.ANSWER_TIMEOUT_S
+        while pool not in topics.pools_in(self._topics):
+            try:
+                await self._find_pool(pool)
+            except (Unavailable, BadInput) as error:
+                if isinstance(error, Denied) or time.monotonic() > deadline_s:
+                    raise
+                await asyncio.sleep(0.1)
+        return await self.bus()
+
+    async def sealer(self, pool: str) -> "Sealer":
+        """Patient in the same way. The key stays on the bus while the services are stopped."""
+        # Only a submit pays for loading NaCl.
+        from slicewise.bus.keys import PoolKeys
+
+        keys = self._keys = self._keys or PoolKeys()
+        await self.require(topics.KEYS.name)
+        deadline_s = time.monotonic() + waiting.ANSWER_TIMEOUT_S
+        while not (found := await keys.of(await self.bus(), pool)):
+            if time.monotonic() > deadline_s:
+                raise Unavailable(
+                    f"pool {pool} has no key to seal the environment with; start its placement service, "
+                    "or upgrade it"
+                )
+            await asyncio.sleep(0.1)
+        return found
+
+    async def require(self, topic: str) -> None:
+        """Services that have not made it would set aside what operators send."""
+        bus = await self.bus()
+        if topic not in self._topics:
+            self._topics = await bus.topics()
+        if topic not in self._topics:
+            raise Unavailable(
+                f"the bus at {bus.address} has no topic {topic}, so its services are of an "
+                "earlier release; upgrade and restart them"
+            )
+
+    async def _find_pool(self, pool: str) -> None:
+        bus = await self.bus()
+        self._topics = await bus.topics()
+        if not (pools := topics.pools_in(self._topics)):
+            raise Unavailable(
+                f"no pool has been started on {bus.address}; run `slicewise dev` or the services"
+            )
+        if pool not in pools:
+            raise BadInput(f"there is no pool {pool[:70]!r}; {suggest(pool, pools)}")

@@ -1,0 +1,1 @@
+"""Files on disk: users' text, secrets and locks."""

@@ -1,0 +1,1 @@
+"""Jobs, nodes and tenants as a terminal shows them."""

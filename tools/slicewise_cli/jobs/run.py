@@ -1,0 +1,83 @@
+"""`slicewise run`"""
+
+from typing import Annotated
+
+import typer
+
+from slicewise.errors import BadInput
+from slicewise_cli.jobs.submitting.options import (
+    CpusOption,
+    GpuModelOption,
+    HostMemoryOption,
+    LabelOption,
+    MemoryOption,
+    PriorityOption,
+    ProfileOption,
+    WorkdirOption,
+)
+from slicewise_cli.options import BusOption, PoolOption, TenantOption
+
+DEFAULT_MEMORY = "4GiB"
+"""The smallest slice of every MIG model holds this. With no size, such a job would get a whole GPU."""
+DEFAULT_NOTEBOOK_TIME = "12h"
+
+
+def run(
+    context: typer.Context,
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND...]", help="Default: $SHELL, or with --notebook Jupyter."),
+    ] = None,
+    notebook: Annotated[bool, typer.Option("--notebook", help="Start Jupyter, on any node.")] = False,
+    bind: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Where Jupyter listens. Default: 127.0.0.1.")
+    ] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Return once Jupyter is ready.")] = False,
+    memory: MemoryOption = None,
+    profile: ProfileOption = None,
+    gpus: Annotated[int | None, typer.Option(help="Whole GPUs, in one node.")] = None,
+    gpu_model: GpuModelOption = None,
+    cpus: CpusOption = None,
+    host_memory: HostMemoryOption = None,
+    label: LabelOption = None,
+    node: Annotated[
+        str | None, typer.Option(help="Only this node. For a shell: this host's name in the pool.")
+    ] = None,
+    priority: PriorityOption = 0,
+    time_limit: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help=f"Default: none, or {DEFAULT_NOTEBOOK_TIME} for a notebook."),
+    ] = None,
+    workdir: WorkdirOption = ".",
+    export: Annotated[str, typer.Option(help="The environment to send, as for `submit`.")] = "ALL",
+    pool: PoolOption = None,
+    tenant: TenantOption = None,
+    bus: BusOption = None,
+) -> None:
+    """Hold a slice for a shell on this node, or for a notebook on any.
+
+    Unless told, it is the smallest with 4GiB. The job is never restarted, and ends with this command.
+    """
+    from slicewise import Client
+    from slicewise.events.base import DEFAULT
+    from slicewise.interactive import INTERACTIVE_WORKLOAD
+    from slicewise_cli.jobs.interactive.nodes import pinned
+    from slicewise_cli.jobs.interactive.notebook import run_notebook
+    from slicewise_cli.jobs.interactive.terminal import run_attached
+    from slicewise_cli.jobs.submitting.draft import Draft
+    from slicewise_cli.jobs.submitting.flags import given_fields
+    from slicewise_cli.jobs.submitting.sending import may_inherit
+
+    if not notebook and (bind or detach):
+        raise BadInput(f"--{'bind' if bind else 'detach'} is for a notebook; add --notebook")
+    fields = {"memory": DEFAULT_MEMORY, "restart": "never", "workload": INTERACTIVE_WORKLOAD}
+    fields |= {"time_limit": DEFAULT_NOTEBOOK_TIME} if notebook else {}
+    with Client(bus, pool=pool, tenant=tenant) as client:
+        draft = Draft(fields | {"command": ["true"]})
+        draft = draft.with_flags(given_fields(context), lambda _: may_inherit(client))
+        draft.request()
+        nodes = [found for found in client.nodes() if found.pool == (pool or DEFAULT)]
+        options = pinned(draft.options, nodes, node, is_local=not notebook)
+        if notebook:
+            raise typer.Exit(run_notebook(client, command or [], options, bind or "127.0.0.1", detach))
+        raise typer.Exit(run_attached(client, command or [], options))

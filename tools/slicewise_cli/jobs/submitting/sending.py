@@ -1,0 +1,180 @@
+"""Sends drafts once all of them have been checked, and reports what becomes of them."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from slicewise import Client
+from slicewise.errors import BadInput, IncompleteOutput, suggest
+from slicewise.events.base import DEFAULT
+from slicewise.events.codec import request_digest
+from slicewise.events.requests import Submit
+from slicewise.events.status import Job
+from slicewise.repeats import REPEATED, is_repeat
+from slicewise_cli.display.job_output import print_output
+from slicewise_cli.display.job_tables import count_states, most_telling
+from slicewise_cli.jobs.submitting.draft import Draft, blaming
+from slicewise_cli.output import local_time, print_json, tell
+
+Clients = Callable[[str | None, str | None], Client]
+"""By pool and tenant."""
+
+
+@dataclass
+class _Sent:
+    client: Client
+    jobs: list[Job]
+    is_array: bool
+
+    @property
+    def name(self) -> str:
+        return self.jobs[0].id.rpartition(".")[0] if self.is_array else self.jobs[0].id
+
+    @property
+    def is_rejected(self) -> bool:
+        return all(job.state == "rejected" for job in self.jobs)
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.jobs[0].reason.startswith(REPEATED)
+
+    def wait(self) -> None:
+        sent, self.jobs = self.jobs[0], self.client.wait_all(self.jobs)
+        # While the services were down, nobody could compare two requests with this id.
+        if not self.is_rejected and not is_repeat(sent.digest, self.jobs[0].digest):
+            raise BadInput(f"the id {self.name} went to an earlier, different request; choose another id")
+
+
+def may_inherit(client: Client) -> bool:
+    if for_another := client.acts_for_another():
+        tell("Your environment is not sent to another tenant's job; name what it needs with --export.")
+    return not for_another
+
+
+def print_requests(drafts: list[Draft]) -> None:
+    """Without the environment, which may hold secrets."""
+    for request in [draft.request() for draft in drafts]:
+        print_json(request.model_dump(exclude={"env", "env_digest"}, exclude_defaults=True))
+
+
+def send(drafts: list[Draft], clients: Clients, *, wait: bool, follow: bool, as_json: bool) -> int:
+    """Gives the exit status."""
+    _check(drafts, clients, follow)
+    sent = []
+    for draft in drafts:
+        sent.append(_send(draft, clients(*draft.owner)))
+        if sent[-1].is_repeat:
+            _tell_repeat(sent[-1], waits=wait or follow)
+        if not as_json and not sent[-1].is_rejected:
+            print(sent[-1].name, file=sys.stderr if follow else sys.stdout, flush=True)
+    if not all(job.finished for job in _jobs(sent)):
+        _tell_state(_jobs(sent))
+        if not as_json and any(not {"restart", "checkpoints"} & draft.fields.keys() for draft in drafts):
+            tell("If it dies for lack of GPU memory it is run again with more; --restart never forbids that.")
+    status = _follow(sent[0]) if follow else 0
+    for each in sent if wait or follow else ():
+        each.wait()
+    _report(sent, as_json)
+    return next(filter(None, map(exit_status, _jobs(sent))), status) if wait or follow else 0
+
+
+def _follow(each: _Sent) -> int:
+    """Gives the exit status for a job that succeeds."""
+    try:
+        print_output(each.client, each.jobs[0], each.client.logs(each.jobs[0], follow=True))
+    except IncompleteOutput as error:
+        tell(f"slicewise: {error}")
+        return 1
+    return 0
+
+
+def exit_status(job: Job) -> int:
+    return 0 if job.state == "succeeded" else job.exit_code or 1
+
+
+def _check(drafts: list[Draft], clients: Clients, follow: bool) -> None:
+    if follow and (len(drafts) > 1 or drafts[0].fields.get("array") is not None):
+        raise BadInput(
+            "--follow prints one job's output; use --wait with --array or several jobs, then `slicewise logs`"
+        )
+    for draft in drafts:
+        draft.request()
+    # The client checks one job against the bus as it sends it, which for a later job would be too late.
+    if len(drafts) > 1:
+        _check_pools(drafts, clients)
+        for owner in dict.fromkeys(draft.owner for draft in drafts):
+            _check_names([draft for draft in drafts if draft.owner == owner], clients(*owner))
+
+
+def _check_pools(drafts: list[Draft], clients: Clients) -> None:
+    others = [draft for draft in drafts if draft.owner[0] != drafts[0].owner[0]]
+    pools = {node.pool for node in clients(None, drafts[0].owner[1]).nodes()} if others else set()
+    for draft in others:
+        if (pool := draft.owner[0] or DEFAULT) not in pools:
+            fix = suggest(pool, pools) if pools else "start an agent"
+            raise BadInput(f"{draft.origin}: no node is in a pool {pool!r}; {fix}")
+
+
+def _check_names(drafts: list[Draft], client: Client) -> None:
+    own = {draft.fields["id"] for draft in drafts if "id" in draft.fields}
+    existing = {job.array or job.id: job for job in client.jobs()} if own else {}
+    for draft in drafts:
+        request = draft.request()
+        others = [name for name in request.after or () if not {name, name.rpartition(".")[0]} & own]
+        with blaming(f"{draft.origin}: after"):
+            for name in others:
+                client.find(name, whole_id=True)
+        if _conflicts(request, existing.get(str(request.id))):
+            raise BadInput(
+                f"{draft.origin}: the id {request.id} belongs to a job with a different request or "
+                "environment; choose another, or give `name` instead of `id`"
+            )
+
+
+def _conflicts(request: Submit, job: Job | None) -> bool:
+    if not job or job.state == "rejected" or (job.pool, job.tenant) != (request.pool, request.tenant):
+        return False
+    return not is_repeat(job.digest, request_digest(request))
+
+
+def _send(draft: Draft, client: Client) -> _Sent:
+    command, size = draft.fields["command"], draft.fields.get("array")
+    with blaming(draft.origin):
+        if size is None:
+            return _Sent(client, [client.submit(command, **draft.options)], is_array=False)
+        return _Sent(client, client.submit_array(command, size, **draft.options), is_array=True)
+
+
+def _tell_repeat(each: _Sent, *, waits: bool) -> None:
+    """An earlier job that will not succeed must not pass for a new one. Waiting gives its own status."""
+    job = most_telling(each.jobs)
+    told = f"{each.name} was submitted before, at {local_time(job.submitted_s)}, so nothing new was started"
+    is_over = all(found.finished or "stopping: cancelled" in found.reason for found in each.jobs)
+    if is_over and job.state != "succeeded" and not waits:
+        end = "failed" if job.state == "failed" else "was cancelled"
+        raise BadInput(f"{told}, and it {end}; to run it again, choose another id")
+    tell(f"{told}; to run it again, choose another id.")
+
+
+def _jobs(sent: list[_Sent]) -> list[Job]:
+    return [job for each in sent for job in each.jobs]
+
+
+def _report(sent: list[_Sent], as_json: bool) -> None:
+    jobs = _jobs(sent)
+    if as_json:
+        print_json(jobs if len(sent) > 1 or sent[0].is_array else jobs[0])
+    for each in sent:
+        if each.is_rejected:
+            kind = "array" if each.is_array else "job"
+            raise BadInput(f"{kind} {each.name} was rejected: {each.jobs[0].reason}")
+    if all(job.finished for job in jobs):
+        _tell_state(jobs)
+
+
+def _tell_state(jobs: list[Job]) -> None:
+    job = most_telling(jobs)
+    if len(jobs) == 1:
+        tell(f"{job.state}: {job.reason.removeprefix(f'{REPEATED}; ')}")
+    else:
+        tell(count_states(jobs) + ("" if job.state == "succeeded" else f"; {job.id}: {job.reason}"))

@@ -1,0 +1,223 @@
+"""`slicewise compare`"""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from slicewise.errors import BadInput
+from slicewise_cli.offline import scenario_options as shared
+from slicewise_cli.offline.scenario_options import DefaultRestartOption
+from slicewise_cli.options import JsonOption, LayoutOption, MinRunOption, MovesOption, TrimOption, check_range
+
+if TYPE_CHECKING:
+    from slicewise.gpu.cluster import Cluster
+    from slicewise_placement.settings import PoolSettings
+    from slicewise_sim.readers.slurm.history import History
+    from slicewise_sim.reports.compare.report import Comparison
+    from slicewise_sim.reports.compare.runs import Run
+    from slicewise_sim.reports.compare.summary import Summary
+
+_QUIET_S = 2
+_MAX_WORKERS = 8
+"""By default. Each holds a whole run in memory."""
+_Names = list[str] | None
+_NOT_OF_THE_SCENARIO = (
+    *("workload", "policies", "sizings", "orders", "runs"),
+    *("report", "no_report", "workers", "bus", "as_json", "by_job"),
+)
+
+
+def compare(
+    context: typer.Context,
+    workload: shared.WorkloadArgument,
+    cluster: shared.ClusterOption,
+    policies: Annotated[
+        _Names, typer.Option("--policy", "--policies", metavar="A,B", help="Policies to compare.")
+    ] = None,
+    sizings: Annotated[
+        _Names, typer.Option("--sizing", metavar="A,B", help="Sizings, with each policy.")
+    ] = None,
+    orders: Annotated[
+        _Names, typer.Option("--order", metavar="A,B", help="Orders, with each of those.")
+    ] = None,
+    runs: Annotated[
+        _Names, typer.Option("--run", metavar="POLICY[/SIZING[/ORDER]]", help="One more run, listed first.")
+    ] = None,
+    restart: DefaultRestartOption = "on-oom",
+    trim_declared: TrimOption = False,
+    layout: LayoutOption = "",
+    moves_per_hour: MovesOption = None,
+    min_run: MinRunOption = None,
+    mps: shared.MpsOption = False,
+    quota: shared.QuotaOption = None,
+    on_full: shared.OnFullOption = "wait",
+    variability: shared.VariabilityOption = None,
+    learn_variability: shared.LearnOption = False,
+    repartition_s: shared.RepartitionOption = 1,
+    restart_s: shared.RestartOption = 30,
+    seed: shared.SeedOption = 0,
+    report: Annotated[Path, typer.Option(metavar="OUT.html", help="Where the report goes.")] = Path(
+        "slicewise-compare.html"
+    ),
+    no_report: Annotated[bool, typer.Option("--no-report", help="Write no report.")] = False,
+    workers: Annotated[int | None, typer.Option(help="Runs at once. Default: one a core, up to 8.")] = None,
+    bus: Annotated[str | None, typer.Option(hidden=True)] = None,
+    as_json: JsonOption = False,
+    by_job: Annotated[bool, typer.Option("--by-job", help="Print JSON, with each job's energy.")] = False,
+) -> None:
+    """Simulate one workload under several policies, and write an HTML report.
+
+    Given an export from Slurm's sacct, it shows what really happened beside them.
+    """
+    from slicewise_cli.output import tell
+    from slicewise_cli.pools import pool_settings
+    from slicewise_cli.scenarios import cluster_of, scenario_of
+    from slicewise_sim.readers.workload import read_with_history
+    from slicewise_sim.reports.compare.report import Comparison, render
+    from slicewise_sim.reports.compare.runs import Run, asked_runs, simulate_all, usual_runs
+    from slicewise_sim.reports.needs import models_of
+
+    def settings(run: Run) -> "PoolSettings":
+        return pool_settings(
+            None,
+            *run,
+            None,
+            trim_declared,
+            restart=restart,
+            layout=layout,
+            moves_per_hour=moves_per_hour,
+            min_run=min_run,
+        )
+
+    workers = min(os.cpu_count() or 1, _MAX_WORKERS) if workers is None else workers
+    check_range("--workers", workers, 1, 1024)
+    asked = {
+        run: settings(run) for run in asked_runs(runs or (), policies or (), sizings or (), orders or ())
+    }
+    if not no_report:
+        _check_writable(report, inputs=(workload, variability, Path(cluster[:200])))
+    nodes = cluster_of(cluster, mps=mps)
+    scenario = scenario_of(
+        nodes,
+        settings(Run()),
+        on_full,
+        repartition_s,
+        restart_s,
+        variability,
+        learn_variability,
+        seed,
+        quota or (),
+    )
+    jobs, history = read_with_history(workload, models_of(nodes)[-1].memory_mib, nodes)
+    pools = asked or {run: settings(run) for run in usual_runs(jobs, recorded=history is not None)}
+    summaries, assumptions = _recorded(history, nodes, with_plots=not no_report) if history else ([], [])
+    summaries += simulate_all(
+        scenario, pools, jobs, workers, with_plots=not no_report, on_done=_progress(len(pools))
+    )
+    setting = f"{len(jobs):,} jobs, simulated with {_scenario_options(context)}"
+    comparison = Comparison(workload.name, setting, nodes, jobs, summaries, assumptions)
+    if as_json or by_job:
+        _print_json(comparison, by_job)
+    else:
+        _print_text(comparison)
+    if not no_report:
+        _write(report, render(comparison))
+        tell(f"The report is in {report}")
+
+
+def _recorded(
+    history: "History", cluster: "Cluster", *, with_plots: bool
+) -> tuple[list["Summary"], list[str]]:
+    from slicewise_sim.readers.slurm.recorded import assumptions, recorded
+    from slicewise_sim.reports.compare.summary import summarise
+
+    real = recorded(history, cluster)
+    return [summarise("recorded", {}, real, with_plots=with_plots)], assumptions(history, real)
+
+
+def _scenario_options(context: typer.Context) -> str:
+    """Those that were changed, so that a report says how it came about."""
+    words = []
+    for option in context.command.params:
+        value = context.params.get(option.name or "")
+        if option.name not in _NOT_OF_THE_SCENARIO and value not in (None, option.default):
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [option.opts[0]] if each is True else [option.opts[0], str(each)]
+    return " ".join(words)
+
+
+def _print_json(comparison: "Comparison", by_job: bool) -> None:
+    from slicewise_cli.output import print_json
+
+    runs = [
+        {
+            "run": summary.name,
+            "simulated": bool(summary.settings),
+            **summary.settings,
+            **summary.figures,
+            "energy_kwh_by_tenant": summary.energy_kwh_by_tenant,
+            **({"energy_kwh_by_job": summary.energy_kwh_by_job} if by_job else {}),
+        }
+        for summary in comparison.summaries
+    ]
+    print_json({"runs": runs, "notes": comparison.notes})
+
+
+def _print_text(comparison: "Comparison") -> None:
+    import textwrap
+
+    from slicewise_cli.output import print_table, printable
+    from slicewise_sim.reports.compare.columns import changes, columns_for
+
+    summaries = comparison.summaries
+    columns = columns_for(summaries)
+    print(printable(comparison.setting), end="\n\n")
+    rows = [[summary.name, *(column.cell(summary) for column in columns)] for summary in summaries]
+    print_table([["Run", *(column.title for column in columns)], *rows])
+    if found := changes(summaries[0], summaries[-1]):
+        print(f"\n{summaries[-1].name} against {summaries[0].name}:")
+        print_table([(c.title, c.percent, f"{c.before} -> {c.after}") for c in found], indent="  ")
+    if comparison.notes:
+        print()
+    for note in comparison.notes:
+        print(textwrap.fill(printable(note), 110, initial_indent="- ", subsequent_indent="  "))
+
+
+def _check_writable(path: Path, inputs: Iterable[Path | None]) -> None:
+    """Before the runs, so that a wrong path does not waste them. An earlier report stays until they end."""
+    try:
+        existed = os.path.lexists(path)
+        if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
+            raise BadInput(f"--report would overwrite the input {path}; choose another name")
+        path.open("ab").close()
+        if not existed:
+            path.unlink()
+    except OSError as error:
+        raise BadInput(
+            f"cannot write {path}: {error.strerror}; give another --report, or --no-report"
+        ) from None
+
+
+def _write(path: Path, page: str) -> None:
+    try:
+        path.write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+
+
+def _progress(total: int) -> Callable[["Run"], None]:
+    """Silent on short comparisons."""
+    from slicewise_cli.output import tell
+
+    began_s, done = time.monotonic(), []
+
+    def run_ended(run: "Run") -> None:
+        done.append(run)
+        if time.monotonic() - began_s > _QUIET_S:
+            tell(f"simulated {run} ({len(done)} of {total})")
+
+    return run_ended

@@ -1,0 +1,173 @@
+"""`slicewise tenant`"""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from slicewise.errors import BadInput
+from slicewise_cli.options import BusOption, JsonOption
+
+if TYPE_CHECKING:
+    from slicewise.client.backend import Accounts
+    from slicewise.identity.account_changes import AccountChanges, AccountSummary
+
+T = TypeVar("T")
+Name = Annotated[str, typer.Argument(help="The tenant's name.")]
+OwnName = Annotated[str | None, typer.Argument(help="The tenant's name. Default: yours.")]
+User = Annotated[
+    str | None, typer.Option(metavar="U", help="The Unix user that its jobs run as: a name, or UID[:GID].")
+]
+MaxPriority = Annotated[
+    int | None, typer.Option(metavar="N", help="The most that it may ask for. At first 0.")
+]
+AllowRoot = Annotated[bool, typer.Option("--allow-root", help="Let --user be root.")]
+ShareUser = Annotated[
+    bool,
+    typer.Option("--share-user", help="Let --user be another tenant's too."),
+]
+TakeOverJobs = Annotated[
+    bool,
+    typer.Option("--take-over-jobs", help="Give --user the jobs that this name has already."),
+]
+_OPERATOR = "It sees and may do everything."
+
+tenant = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Add tenants, and manage their tokens."
+)
+
+
+@tenant.command()
+def add(
+    context: typer.Context,
+    name: Name,
+    user: User = None,
+    operator: Annotated[bool, typer.Option("--operator", help=_OPERATOR)] = False,
+    max_priority: MaxPriority = None,
+    allow_root: AllowRoot = False,
+    share_user: ShareUser = False,
+    take_over_jobs: TakeOverJobs = False,
+    bus: BusOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Add a tenant, and print its first token. Only an operator may be without --user."""
+    changes = _changes(context)
+    _print_token(*_use(bus, lambda accounts: accounts.add(name, changes)), as_json)
+
+
+@tenant.command("list")
+def list_accounts(bus: BusOption = None, as_json: JsonOption = False) -> None:
+    """List tenants' accounts and the ids of their tokens. `slicewise tenants` shows their terms and use."""
+    _print(_use(bus, lambda accounts: accounts.all()), as_json)
+
+
+@tenant.command("set")
+def change(
+    context: typer.Context,
+    name: Name,
+    user: User = None,
+    operator: Annotated[bool | None, typer.Option("--operator/--no-operator", help=_OPERATOR)] = None,
+    max_priority: MaxPriority = None,
+    allow_root: AllowRoot = False,
+    share_user: ShareUser = False,
+    take_over_jobs: TakeOverJobs = False,
+    bus: BusOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Change a tenant's account. What is not given keeps its value."""
+    if (user, operator, max_priority) == (None, None, None):
+        raise BadInput("give --user, --operator, --no-operator or --max-priority")
+    changes = _changes(context)
+    _print([_use(bus, lambda accounts: accounts.change(name, changes))], as_json)
+
+
+@tenant.command()
+def token(name: OwnName = None, bus: BusOption = None, as_json: JsonOption = False) -> None:
+    """Make another token, and print it."""
+
+    async def make(accounts: "Accounts") -> tuple["AccountSummary", str]:
+        if not (found := name or await accounts.own_name()):
+            raise BadInput("give the tenant's name; `slicewise tenant list` shows them")
+        return await accounts.add_token(found)
+
+    _print_token(*_use(bus, make), as_json)
+
+
+@tenant.command()
+def revoke(
+    name: Name,
+    token_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="As `slicewise tenant list` shows it.")
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every token of the tenant.")] = False,
+    bus: BusOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Revoke a token. It stops working at once, also in streams that are open."""
+    if every == bool(token_id):
+        raise BadInput("give either a token's id, which `slicewise tenant list` shows, or --all")
+    _print([_use(bus, lambda accounts: accounts.revoke(name, token_id or None))], as_json)
+
+
+@tenant.command()
+def remove(name: Name, bus: BusOption = None) -> None:
+    """Shut a tenant out. The jobs that it has submitted go on."""
+    from slicewise_cli.output import tell
+
+    _use(bus, lambda accounts: accounts.remove(name))
+    tell(f"Removed {name}. Its jobs go on unless you cancel them: slicewise status --tenant {name}")
+
+
+def _changes(context: typer.Context) -> "AccountChanges":
+    from slicewise.events.codec import validate
+    from slicewise.identity.account_changes import AccountChanges
+
+    fields = {name: value for name, value in context.params.items() if name in AccountChanges.model_fields}
+    return validate(AccountChanges, fields)
+
+
+def _use(bus: str | None, action: Callable[["Accounts"], Awaitable[T]]) -> T:
+    import asyncio
+    from contextlib import aclosing
+
+    from slicewise.client.address import backend_for
+    from slicewise.client.backend import Scope
+
+    async def run() -> T:
+        async with aclosing(backend_for(bus, Scope())) as backend:
+            return await action(backend.accounts)
+
+    return asyncio.run(run())
+
+
+def _print_token(account: "AccountSummary", secret: str, as_json: bool) -> None:
+    from slicewise_cli.output import print_json, tell
+
+    if as_json:
+        print_json({"account": account, "token": secret})
+    else:
+        print(secret, flush=True)
+        tell(
+            f"That is {account.name}'s token {account.tokens[-1].id}, for `slicewise login`; shown only now."
+        )
+
+
+def _print(accounts: list["AccountSummary"], as_json: bool) -> None:
+    from slicewise_cli.output import local_time, print_columns, print_json, tell
+
+    rows = [
+        (
+            found.name,
+            found.user or "",
+            "yes" if found.operator else "",
+            "any" if found.operator else found.max_priority,
+            ", ".join(f"{each.id} ({local_time(each.created_s)[:10]})" for each in found.tokens),
+        )
+        for found in accounts
+    ]
+    if as_json:
+        print_json(accounts)
+    elif rows:
+        print_columns(("TENANT", "USER", "OPERATOR", "MAX PRIORITY", "TOKENS"), rows, ("OPERATOR",))
+    else:
+        tell("There are no accounts; `slicewise tenant add NAME --user U` makes one.")

@@ -1,0 +1,62 @@
+"""`slicewise profile`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slicewise.errors import BadInput, SlicewiseError
+from slicewise_cli.options import BusOption, JsonOption, PoolOption, TenantOption
+
+
+def profile(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND...]", help="Your own benchmark for one --class."),
+    ] = None,
+    source: Annotated[
+        Path | None,
+        typer.Option("--import", metavar="FILE", help="Measure nothing; read node,gpu,class,slowdown."),
+    ] = None,
+    classes: Annotated[
+        list[str] | None,
+        typer.Option("--class", metavar="NAME", help="Repeatable. Default: compute, mixed and memory."),
+    ] = None,
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The nodes' Python that has PyTorch. Default: python3.")
+    ] = None,
+    time_limit: Annotated[str, typer.Option(metavar="TIME", help="For each run of a benchmark.")] = "10m",
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the result as CSV.")] = None,
+    send: Annotated[bool, typer.Option("--send/--no-send", help="Give the result to the pool.")] = True,
+    pool: PoolOption = None,
+    tenant: TenantOption = None,
+    bus: BusOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure how slow each idle GPU is, or import such a profile. For operators.
+
+    It runs a job for each GPU and class, and takes its time over the median of the GPU's model. A line
+    `seconds: 12.5` in the output gives that time; otherwise the whole run counts.
+    """
+    from slicewise import Client
+    from slicewise.events.base import DEFAULT
+    from slicewise_cli.operators.profiling import campaign, results
+
+    if source and (command or classes or python):
+        raise BadInput("--import measures nothing; leave out --class, --python and the command")
+    benchmarks = [] if source else campaign.benchmarks(classes or [], command or [], python, time_limit)
+    if output:
+        results.check_writable(output)
+    with Client(bus, pool=pool or DEFAULT, tenant=tenant) as client:
+        if not (nodes := client.nodes()):
+            raise BadInput(f"the pool {pool or DEFAULT} has no nodes; start its agents, or check --pool")
+        found = results.imported(source, nodes) if source else campaign.measure(client, nodes, benchmarks)
+        results.show(found, as_json=as_json, in_full=not source)
+        if not found.readings:
+            raise SlicewiseError("no GPU could be measured, so nothing was sent")
+        if output:
+            results.write_csv(output, found)
+        if send:
+            results.send(client, found)
+    if any(gap.failed for gap in found.gaps):
+        raise SlicewiseError("some benchmarks failed; `slicewise logs JOB` shows their output")

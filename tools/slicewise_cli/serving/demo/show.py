@@ -1,0 +1,126 @@
+"""Runs the demo from start to summary."""
+
+import asyncio
+import logging
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from rich.console import Console
+from rich.live import Live
+
+from slicewise.bus import is_kafka, resolve_address, topics
+from slicewise.bus.protocol import Bus, publish
+from slicewise.bus.runner import configure_logging, first_of, interrupted
+from slicewise.client.async_client import AsyncClient
+from slicewise.errors import SlicewiseError
+from slicewise.events.codec import Decoder
+from slicewise.events.requests import Cancel
+from slicewise.events.status import Job, Node
+from slicewise.events.telemetry import Sample, Telemetry
+from slicewise_cli.output import print_json, print_table, tell
+from slicewise_cli.serving.demo import stage, summary
+from slicewise_cli.serving.demo.board import Board
+from slicewise_cli.serving.demo.script import GPUS, JOBS, MEMORY_SCALE, SIZING
+
+_TIMEOUT_S = 150
+_decode = Decoder[Job | Node | Telemetry](Job | Node | Telemetry)
+
+
+def run(bus: str | None, *, as_json: bool) -> None:
+    address = resolve_address(bus)
+    configure_logging(logging.ERROR)
+    tell(f"{len(JOBS)} real processes on EMULATED GPUs ({GPUS}), sliced and, beside that, one job per GPU.")
+    bus_name = "Kafka" if is_kafka(address) else "embedded"
+    tell(f"GPU memory is resident memory times {MEMORY_SCALE}. Bus: {bus_name}.")
+    board = Board()
+    with tempfile.TemporaryDirectory(prefix="slicewise-demo-", ignore_cleanup_errors=True) as folder:
+        asyncio.run(_perform(address, Path(folder), board))
+    if not board.finished:
+        raise SlicewiseError("the demo was stopped before its jobs had ended")
+    _print_summary(board, as_json)
+    for job in board.jobs.values():
+        if job.state != "succeeded":
+            raise SlicewiseError(f"the demo's job {job.key} is {job.state}: {job.reason}")
+
+
+async def _perform(address: str, folder: Path, board: Board) -> None:
+    async with stage.services(address, folder) as (bus, services):
+        watchers = [_watch(bus, topic.name, board) for topic in (topics.JOBS, topics.NODES, topics.TELEMETRY)]
+        await first_of(*watchers, _submit_all(bus, board), _display(board), _failure(services), interrupted())
+        if not board.finished:
+            await _cancel_all(bus)
+
+
+async def _failure(services: "asyncio.Task[None]") -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.shield(services), _TIMEOUT_S)
+
+
+async def _watch(bus: Bus, topic: str, board: Board) -> None:
+    async with bus.reader(topic) as reader:
+        while True:
+            for record in await reader.read(1):
+                if isinstance(event := _decode(record.value), Job | Node | Sample):
+                    board.update(event)
+
+
+async def _submit_all(bus: Bus, board: Board) -> None:
+    async def submit_to(pool: str) -> None:
+        async with AsyncClient(bus.address, pool=pool) as client:
+            for job in JOBS:
+                await client.submit(
+                    job.command,
+                    id=job.name,
+                    # They share one script, so by default they would be taken for one workload.
+                    workload=job.name,
+                    memory=job.memory,
+                    time_limit=job.time_limit,
+                    restart="early",
+                    env=None,
+                    workdir=None,
+                )
+
+    while len(board.nodes) < len(SIZING):
+        await asyncio.sleep(0.05)
+    await asyncio.gather(*map(submit_to, SIZING))
+    while not board.finished:
+        await asyncio.sleep(0.05)
+
+
+async def _display(board: Board) -> None:
+    """Without a terminal, the news alone."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        with Live(console=console, auto_refresh=False, transient=False) as live:
+            try:
+                while True:
+                    live.update(board.render(), refresh=True)
+                    await asyncio.sleep(0.2)
+            finally:
+                live.update(board.render(), refresh=True)
+    while True:
+        while board.news:
+            tell(board.news.pop(0))
+        await asyncio.sleep(0.2)
+
+
+async def _cancel_all(bus: Bus) -> None:
+    """Jobs outlive the services, so they are ended first."""
+    with suppress(SlicewiseError, TimeoutError):
+        await publish(bus, [Cancel(pool=pool, id=job.name) for pool in SIZING for job in reversed(JOBS)])
+        async with asyncio.timeout(5), AsyncClient(bus.address) as client:
+            for job in await client.jobs():
+                await client.wait(job)
+
+
+def _print_summary(board: Board, as_json: bool) -> None:
+    by_pool = {
+        pool: summary.figures([job for job in board.jobs.values() if job.pool == pool]) for pool in SIZING
+    }
+    if as_json:
+        print_json({"emulated": True, **by_pool})
+        return
+    print("\nMeasured on emulated GPUs. These jobs only hold memory, so a small slice does not slow them.")
+    rows = [(label, *(by_pool[pool][name] for pool in SIZING)) for name, label in summary.LABELS.items()]
+    print_table([("", *SIZING), *rows], indent="  ")
