@@ -8,7 +8,8 @@ from contextlib import closing
 import orjson
 import pytest
 
-from slicewise.bus import erasure, open_bus, runner, topics
+from slicewise.backends.views import records_of
+from slicewise.bus import erasure, kafka_topics, open_bus, runner, topics
 from slicewise.bus.protocol import Message, latest, publish
 from slicewise.bus.runner import first_of
 from slicewise.errors import BadInput
@@ -122,3 +123,14 @@ def test_a_key_file_that_will_not_do_is_refused_and_kept(tmp_path, text, mode):
     with pytest.raises(BadInput, match=str(file)):
         key_file.make(file)
     assert file.read_text() == text
+
+
+async def test_kafka_keeps_what_carries_environments_only_for_its_own_limit(kafka_address, monkeypatch):
+    monkeypatch.setattr(kafka_topics, "ENVIRONMENTS_KEPT_S", 0)
+    inbox = topics.inbox("default")
+    async with open_bus(kafka_address) as bus:
+        await bus.create([inbox])
+        await bus.send([Message(inbox.name, None, value) for value in (b"read", b"unread")])
+        await asyncio.sleep(0.01)
+        await bus.trim(inbox, 0, 1)
+        assert [record.value for record in await records_of(bus, inbox.name)] == [b"unread"]
