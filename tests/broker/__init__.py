@@ -68,6 +68,7 @@ class JarBroker:
             "-Xmx512m",
             "-XX:+UseSerialGC",
             "-XX:TieredStopAtLevel=1",
+            "-Dorg.slf4j.simpleLogger.showDateTime=true",
             "-cp",
             f"{fetch_jars(version)}/*",
         ]
