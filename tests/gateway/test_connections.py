@@ -3,9 +3,10 @@
 import asyncio
 import re
 import resource
+import signal
 import socket
 import ssl
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from types import SimpleNamespace
 
@@ -63,6 +64,15 @@ def as_ada(served, way):
     )
 
 
+@contextmanager
+def suspended(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
 FLOODS = {
     "no handshake": ("tcp", b""),
     "half a handshake": ("tcp", b"\x16\x03\x01\x02\x00\x01"),
@@ -86,10 +96,12 @@ def test_a_tenant_gets_in_and_keeps_its_stream(served, flood):
             stack.enter_context(as_ada(served, "tls")).stream("GET", "/v1/events/jobs")
         )
         up_to(events := events_in(stream), "synced")
-        for _ in range(OPEN_FILES):
-            stack.enter_context(connect(served, way)).sendall(
-                sent.replace(b"TOKEN", served.tokens["eve"].encode())
-            )
+        # Without a handshake to wait for, the whole flood can arrive before any of it is accepted.
+        with nullcontext() if way == "tls" else suspended(served.cluster.processes["gateway"]):
+            for _ in range(OPEN_FILES):
+                stack.enter_context(connect(served, way)).sendall(
+                    sent.replace(b"TOKEN", served.tokens["eve"].encode())
+                )
         for own_way in ("tls", "unix"):
             assert stack.enter_context(as_ada(served, own_way)).get("/v1/me").json()["tenant"] == "ada"
         send(served, job(name := f"j{list(FLOODS).index(flood)}", tenant="ada"))

@@ -76,6 +76,8 @@ class _Server(uvicorn.Server):
                     accepted, address = await asyncio.get_running_loop().sock_accept(listener)
                 except OSError as error:
                     if error.errno in (errno.EMFILE, errno.ENFILE):
+                        # Those just accepted must be counted first, or a tenant's would be closed for them.
+                        await asyncio.sleep(0)
                         self._connections.make_room()
                     await asyncio.sleep(_ACCEPT_PAUSE_S)
                 else:
