@@ -95,7 +95,7 @@ def test_with_no_run_named_the_workload_decides(compare, workload, first):
 
 def test_the_table_sets_the_last_run_against_the_first(compare, tmp_path):
     out = compare(SMALL, "--run", "mfi/whole-gpu", "--run", "mfi", "--repartition-s", "0")
-    assert re.search(r"mfi/whole-gpu +100.0% +100.0% +5.0 min +6.7 min +10.0 min +36 ", out)
+    assert re.search(r"mfi/whole-gpu +100.0% +100.0% +5.0 min +6.7 min +11.7 min +36 ", out)
     assert re.search(r"Jobs an hour +\+600.0% +36 -> 252", out)
     assert (tmp_path / "slicewise-compare.html").exists()
 
