@@ -11,7 +11,7 @@ from slicewise.events.base import Overflow
 from slicewise.events.inbox import HostReport
 from slicewise_agent.node.cgroups import LEAF, find_cgroups
 from slicewise_agent.node.limits import Limits, limits_of
-from slicewise_agent.supervisor import groups
+from slicewise_agent.supervisor import files, groups
 from tests.agent.rig import running_node
 from tests.agent.test_core import start
 
@@ -104,7 +104,8 @@ async def test_a_job_runs_in_groups_beneath_the_agents_which_go_with_it(folder):
             names = ("cpu.shares", "cpu.cfs_quota_us", "memory.limit_in_bytes")
             found = [int((own[name.partition(".")[0]] / name).read_text()) for name in names]
             assert found == [shares, quota_us, 200 * 2**20]
-            assert [groups.members([str(group)]) for group in own.values()] == [{entry.started()["pid"]}] * 3
+            pid = files.load(entry.folder / "started.json")["pid"]
+            assert [groups.members([str(group)]) for group in own.values()] == [{pid}] * 3
         await node.stop(entries[0].assignment.attempt)
         node.supervisor_of(entries[1].assignment.attempt).kill()
         for entry in entries:
@@ -143,7 +144,7 @@ async def test_the_kernel_would_kill_a_job_before_the_agent_and_first_one_withou
 @limited
 async def test_a_job_cannot_fork_without_end(folder, monkeypatch):
     monkeypatch.setattr("slicewise_agent.node.limits.MIN_TASKS", 10)
-    monkeypatch.setattr("slicewise_agent.shell.starter.node_tasks", lambda: 0)
+    monkeypatch.setattr("slicewise_agent.shell.preparation.node_tasks", lambda: 0)
     async with running_node(folder) as node:
         ended = await node.run("for n in $(seq 30); do sleep 600 & echo $n; done")
         lines = Path(ended.log_file).read_text().splitlines()

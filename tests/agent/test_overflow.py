@@ -47,7 +47,7 @@ def test_the_limit_is_the_slice_and_the_host_memory():
 @pytest.mark.parametrize(("access", "evicts"), [("regular", "1"), ("", "0"), ("from a later release", "0")])
 def test_only_a_real_gpus_job_gets_the_library(library, access, evicts):
     real, emulated = (
-        job_environment(command, Entry(Path("/journal"), launch(command)[1]), library)
+        job_environment(command, Entry(Path("/journal"), launch(command)[1]))
         for command in (overflowing(False, access), overflowing(True, access))
     )
     assert (real["LD_PRELOAD"], real["SLICEWISE_PRELOAD_EVICT"]) == (f"{library} mine.so", evicts)

@@ -14,6 +14,7 @@ from slicewise.events.codec import Decoder
 from slicewise.events.commands import Start
 from slicewise.events.inbox import Activity, AttemptEnded, AttemptStarted, Heartbeat, Inbox, Inventory
 from slicewise.gpu.nvml.gpu import open_gpus
+from slicewise_agent.core.activity import Windows
 from slicewise_agent.node.journal import Journal
 from slicewise_agent.node.settings import AgentSettings
 from slicewise_agent.shell.agent import Agent
@@ -22,7 +23,7 @@ from tests.gpu import double
 from tests.gpu.double.boards import gpu_uuid
 from tests.preload.rig import library, program_command, stub_driver
 
-QUICK = AgentSettings("n", sample_s=0.02, heartbeat_s=0.05, activity_window_s=0.5, activity_repeat_s=1)
+QUICK = AgentSettings("n", sample_s=0.02, heartbeat_s=0.05, activity=Windows(window_s=0.5, repeat_s=1))
 STEPPING = """
 import os, time
 from slicewise import job

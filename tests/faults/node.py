@@ -11,12 +11,18 @@ from tests.faults.gpu import FaultyGpu
 
 @dataclass
 class Entry:
-    """An attempt's folder in the journal."""
+    """An attempt's folder in the journal, and the execution through which the agent stops it."""
 
+    node: "Node"
     assignment: local.Assignment
     started_s: float | None = None
     halt: local.Halt | None = None
     exited: local.Exited | None = None
+
+    def stop(self, halt):
+        self.halt = halt
+        if process := self.node.processes.get(halt.key):
+            process.signal(halt)
 
 
 class Node:
@@ -40,9 +46,10 @@ class Node:
         self.journals += 1
         self.journal, self.incarnation = {}, 0
 
-    def add_entry(self, assignment, halt):
-        self.journal[assignment.attempt.key] = Entry(assignment, halt=halt)
+    def add_entry(self, assignment):
+        entry = self.journal[assignment.attempt.key] = Entry(self, assignment)
         self.world.trace.say(self.name, f"journals {assignment.attempt.key}")
+        return entry
 
     def spawn(self, start):
         self.processes[start.attempt.key] = process = Process(self, start)

@@ -1,4 +1,4 @@
-"""How an attempt has fared over the last window, and when that is worth telling placement."""
+"""What an attempt has done over the last window, and when that is worth telling placement."""
 
 import math
 from collections import Counter, deque
@@ -10,8 +10,8 @@ from slicewise_agent.core.instructions import Measured, Steps
 
 _IDLE_BELOW = 0.005
 _LOADED_FROM = 0.1
-# What counts as a change. That of pace is small, as a window that straddles a change shows only part of it.
-_PACE_CHANGE = 0.05
+# What counts as a change. For the step rate it is small, as one window may show only part of a change.
+_RATE_CHANGE = 0.05
 _USE_CHANGE = 0.15
 _CLOCK_CHANGE = 0.05
 _MEMORY_CHANGE = 0.03
@@ -54,7 +54,7 @@ class ActivityTracker:
             self._loads.append((now_s, sample.loads))
             self._add_use([load.compute for load in sample.loads], now_s)
 
-    def news(self, now_s: float, used_mib: float = 0) -> Summary | None:
+    def summary_if_due(self, now_s: float, used_mib: float = 0) -> Summary | None:
         """`used_mib` is given for a job that may overflow."""
         window_s = self._windows.window_s
         while self._loads and self._loads[0][0] < now_s - window_s:
@@ -76,7 +76,7 @@ class ActivityTracker:
             last = self._steps[-1]
             if steps.done == last.done:
                 return
-            # A count that falls is a new phase, with a pace of its own.
+            # A count that falls is a new phase, with a step rate of its own.
             if steps.done < last.done or steps.at_s <= last.at_s:
                 self._steps.clear()
         self._steps.append(steps)
@@ -111,7 +111,7 @@ class ActivityTracker:
         )
 
     def _steps_per_s(self) -> float | None:
-        """Between reports, by their own times. With none since the last word, the pace is not known."""
+        """Between reports, by their own times. With none since the last summary, the rate is unknown."""
         if len(self._steps) < 2 or not self._has_stepped:
             return None
         first, last = self._steps[0], self._steps[-1]
@@ -135,7 +135,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
 def _differs(new: Summary, old: Summary) -> bool:
     """What has become known counts. What is no longer known does not."""
     return (
-        _moved(new.steps_per_s, old.steps_per_s, _PACE_CHANGE * (old.steps_per_s or 0))
+        _moved(new.steps_per_s, old.steps_per_s, _RATE_CHANGE * (old.steps_per_s or 0))
         or _moved(new.used_mib, old.used_mib, _MEMORY_CHANGE * old.used_mib or 1)
         or _moved(new.compute_use, old.compute_use, _USE_CHANGE)
         or _moved(new.bandwidth_use, old.bandwidth_use, _USE_CHANGE)

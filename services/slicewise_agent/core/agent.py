@@ -1,4 +1,4 @@
-"""The agent's core: commands and observations in, instructions and events out. It has no I/O or clock."""
+"""The state machine of one incarnation: its GPUs, its attempts and the sequence of its commands."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
@@ -50,7 +50,7 @@ class _Live:
 
 
 @dataclass(slots=True)
-class _Held:
+class _WaitingStart:
     """A start that waits for repartitions."""
 
     start: commands.Start
@@ -75,7 +75,7 @@ class AgentCore:
         self._gpus = {seen.uuid: self._track(seen) for seen in gpus}
         self._sequence = 0
         self._clock_s = self._set_back_s = 0.0
-        self._held: dict[str, _Held] = {}
+        self._waiting: dict[str, _WaitingStart] = {}
         self._unacknowledged: dict[str, tuple[AttemptEnded, float]] = {}
 
     def _track(self, seen: local.GpuSeen) -> GpuTracker:
@@ -130,58 +130,60 @@ class AgentCore:
         if command.gpu not in self._gpus:
             return [local.Reincarnate(self._me.incarnation, f"placement named an unknown GPU, {command.gpu}")]
         gpu = self._gpus[command.gpu]
-        if gpu.cutting:
+        if gpu.repartitioning:
             # Each names a whole layout, so the latest replaces any that has not begun.
-            gpu.next_cut = command
+            gpu.next_repartition = command
             return []
-        gpu.cutting = command
+        gpu.repartitioning = command
         # A job that has not opened its device yet is invisible to the driver, so it is guarded here.
-        return [local.ApplyLayout(command.gpu, command.layout, frozenset(gpu.ours))]
+        return [local.ApplyLayout(command.gpu, command.layout, frozenset(gpu.occupied))]
 
     def _repartitioned(self, event: local.Repartitioned, now_s: float) -> list[Output]:
         gpu = self._gpus[event.seen.uuid]
-        gpu.finish_cut(event.error, now_s)
-        gpu.see(event.seen, now_s)
+        gpu.finish_repartition(event.error, now_s)
+        gpu.update(event.seen, now_s)
         outputs: list[Output] = [self._gpu_changed(gpu)]
-        for key, held in list(self._held.items()):
-            if gpu in held.awaited and held.awaited[gpu] <= gpu.done_sequence:
-                del held.awaited[gpu]
-            if not held.awaited:
-                del self._held[key]
-                outputs += self._launch(held.start, held.slice, now_s)
-        if following := gpu.next_cut:
-            gpu.next_cut = None
+        for key, waiting in list(self._waiting.items()):
+            if gpu in waiting.awaited and waiting.awaited[gpu] <= gpu.done_sequence:
+                del waiting.awaited[gpu]
+            if not waiting.awaited:
+                del self._waiting[key]
+                outputs += self._launch(waiting.start, waiting.slice, now_s)
+        if following := gpu.next_repartition:
+            gpu.next_repartition = None
             outputs += self._repartition(following)
         return outputs
 
     def _seen(self, seen: local.GpuSeen, now_s: float) -> list[Output]:
         gpu = self._gpus[seen.uuid]
-        if gpu.cutting:
+        if gpu.repartitioning:
             return []
         before = gpu.report
-        gpu.see(seen, now_s)
+        gpu.update(seen, now_s)
         return [self._gpu_changed(gpu)] if gpu.report != before else []
 
     def _start(self, start: commands.Start, now_s: float) -> list[Output]:
         slice_ = start.place.slice
         awaited: dict[GpuTracker, int] = {}
         for uuid in start.place.gpus:
-            if (gpu := self._gpus.get(uuid)) and gpu.cutting:
-                last = gpu.next_cut or gpu.cutting
-                if not (slice_ in gpu.usable and slice_ in gpu.cutting.layout and slice_ in last.layout):
+            if (gpu := self._gpus.get(uuid)) and gpu.repartitioning:
+                last = gpu.next_repartition or gpu.repartitioning
+                if not (
+                    slice_ in gpu.usable and slice_ in gpu.repartitioning.layout and slice_ in last.layout
+                ):
                     awaited[gpu] = last.sequence
         if not awaited:
             return self._launch(start, slice_, now_s)
-        self._held[start.attempt.key] = _Held(start, slice_, awaited)
+        self._waiting[start.attempt.key] = _WaitingStart(start, slice_, awaited)
         return []
 
     def _launch(self, start: commands.Start, slice_: Slice, now_s: float) -> list[Output]:
         gpus = []
         for uuid in start.place.gpus:
             if not (gpu := self._gpus.get(uuid)):
-                return self._never_began(start, f"there is no GPU {uuid}", now_s)
+                return self._not_started(start, f"there is no GPU {uuid}", now_s)
             if problem := gpu.why_unusable(slice_):
-                return self._never_began(start, problem, now_s)
+                return self._not_started(start, problem, now_s)
             gpus.append(gpu)
         assignment = local.Assignment(start.attempt, start.place, (), start.watch, start.overflow)
         for gpu in gpus:
@@ -193,13 +195,13 @@ class AgentCore:
 
     def _stop(self, stop: commands.Stop, now_s: float) -> list[Output]:
         key = stop.attempt.key
-        if key in self._held:
-            return self._never_began(self._held.pop(key).start, stop.reason, now_s)
+        if key in self._waiting:
+            return self._not_started(self._waiting.pop(key).start, stop.reason, now_s)
         if key not in self._live:
             return []
         return [local.Halt(key, stop.outcome, stop.reason, stop.grace_s, stop.checkpoint, stop.signal)]
 
-    def _never_began(self, start: commands.Start, reason: str, now_s: float) -> list[Output]:
+    def _not_started(self, start: commands.Start, reason: str, now_s: float) -> list[Output]:
         assignment = local.Assignment(start.attempt, start.place, ())
         self._live[start.attempt.key] = _Live(assignment, start.place.slice, [], Usage())
         return self._exited(local.Exited(start.attempt.key, "unplaced", reason, self._clock_s), now_s)
@@ -256,7 +258,7 @@ class AgentCore:
     def _exited(self, event: local.Exited, now_s: float) -> list[Output]:
         live = self._live.pop(event.key)
         for gpu in live.gpus:
-            gpu.ours.remove(live.slice)
+            gpu.occupied.remove(live.slice)
         peak_mib = max(live.usage.peak_mib, event.peak_mib)
         ended = AttemptEnded(
             pool=self._me.pool,
@@ -280,7 +282,7 @@ class AgentCore:
             return [ended]
         return [ended, SamplesEnded(pool=self._me.pool, attempt=live.assignment.attempt)]
 
-    def _beat(self, _: local.HeartbeatDue, now_s: float) -> list[Output]:
+    def _heartbeat(self, _: local.HeartbeatDue, now_s: float) -> list[Output]:
         overdue = [
             ended for ended, sent_s in self._unacknowledged.values() if now_s - sent_s >= _REPEAT_EXIT_S
         ]
@@ -290,7 +292,7 @@ class AgentCore:
             node=self._me.node,
             incarnation=self._me.incarnation,
             sequence=self._sequence,
-            digest=digest(sorted([*self._live, *self._held])),
+            digest=digest(sorted([*self._live, *self._waiting])),
             power_w={uuid: gpu.power_w for uuid, gpu in self._gpus.items() if gpu.power_w is not None},
             used_mib={key: live.usage.used_mib for key, live in self._live.items()},
         )
@@ -301,9 +303,10 @@ class AgentCore:
             if live.started_s is None:
                 continue
             live.activity = live.activity or ActivityTracker(self._windows, now_s)
-            if news := live.activity.news(now_s, live.usage.used_mib if live.assignment.overflow else 0):
+            used_mib = live.usage.used_mib if live.assignment.overflow else 0
+            if summary := live.activity.summary_if_due(now_s, used_mib):
                 yield Activity(
-                    pool=self._me.pool, node=self._me.node, attempt=live.assignment.attempt, **asdict(news)
+                    pool=self._me.pool, node=self._me.node, attempt=live.assignment.attempt, **asdict(summary)
                 )
 
     def _gpu_changed(self, gpu: GpuTracker) -> GpuChanged:
@@ -322,5 +325,5 @@ _OBSERVERS: dict[type, Callable[[AgentCore, Any, float], list[Output]]] = {
     local.Exited: AgentCore._exited,
     local.Repartitioned: AgentCore._repartitioned,
     local.GpuSeen: AgentCore._seen,
-    local.HeartbeatDue: AgentCore._beat,
+    local.HeartbeatDue: AgentCore._heartbeat,
 }

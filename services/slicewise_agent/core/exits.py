@@ -1,4 +1,4 @@
-"""Turns a supervisor's record of an exit into an outcome, with a reason for the user."""
+"""Turns an executor's record of an exit into an outcome, with a reason for the user."""
 
 import os
 import signal
@@ -9,6 +9,19 @@ from slicewise.events.base import Outcome, Overflow, Place
 from slicewise.units import format_memory
 from slicewise_agent.core.instructions import Assignment, Exited
 from slicewise_agent.core.oom import Shortage, diagnose
+
+ExitRecord = dict[str, Any]
+"""As in `exit.json`. All but `ended_s` are optional:
+
+    ended_s       by the node's clock
+    exit_code     negative for a signal
+    stop          the `outcome` and `reason` of the stop that it obeyed
+    error         why it could not start, as the arguments of `_start_failure`
+    host_oom      the kernel killed it for lack of host memory
+    unclaimed     it was never started
+    vanished      it was started, and how it ended is unknown
+    detached      the container runtime lost track of it
+"""
 
 _SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
 
@@ -25,10 +38,10 @@ def _beyond(overflow: Overflow | None) -> str:
 
 
 def classify(
-    assignment: Assignment, result: dict[str, Any], log_tail: str, peak_mib: float, host_limit_mib: int = 0
+    assignment: Assignment, result: ExitRecord, log_tail: str, peak_mib: float, host_limit_mib: int = 0
 ) -> Exited:
     # Frameworks log some shortages and recover, so only a job that failed by itself is asked.
-    shortage = diagnose(log_tail) if result.get("exit_code") and not result["stop"] else None
+    shortage = diagnose(log_tail) if result.get("exit_code") and not result.get("stop") else None
     outcome, reason, exit_code = _judge(assignment, result, shortage, peak_mib, host_limit_mib)
     tried_mib = _tried_mib(assignment.limit_mib, shortage, peak_mib) if outcome == "oom" else 0
     return Exited(assignment.attempt.key, outcome, reason, result["ended_s"], exit_code, peak_mib, tried_mib)
@@ -42,7 +55,7 @@ def _tried_mib(limit_mib: int, shortage: Shortage | None, peak_mib: float) -> fl
 
 def _judge(
     assignment: Assignment,
-    result: dict[str, Any],
+    result: ExitRecord,
     shortage: Shortage | None,
     peak_mib: float,
     host_limit_mib: int,

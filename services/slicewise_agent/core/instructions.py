@@ -123,6 +123,8 @@ class Launch:
 
 @dataclass(slots=True)
 class Halt:
+    """Signal the job, and kill it after its grace time."""
+
     key: str
     outcome: Outcome
     reason: str
@@ -133,6 +135,8 @@ class Halt:
 
 @dataclass(slots=True)
 class Forget:
+    """Placement has acknowledged the exit, so the attempt leaves the journal."""
+
     key: str
 
 

@@ -24,10 +24,10 @@ class Shortage:
 def diagnose(output: str) -> Shortage | None:
     """The shortage that ended the job. Frameworks recover from some, so a later failure overrules one."""
     cause = None
-    for episode in _episodes(_COLOUR.sub("", output).splitlines()):
-        if episode.shortage:
-            cause = _updated(cause, episode.shortage)
-        elif episode.raised and not episode.secondary:
+    for failure in _failures(_COLOUR.sub("", output).splitlines()):
+        if failure.shortage:
+            cause = _updated(cause, failure.shortage)
+        elif failure.raised and not failure.secondary:
             cause = None
     return cause
 
@@ -60,7 +60,7 @@ _SECONDARY = re.compile(
 
 
 @dataclass
-class _Episode:
+class _Failure:
     """A chain of exceptions, or a message outside any."""
 
     shortage: Shortage | None = None
@@ -82,7 +82,7 @@ class _Tracebacks:
     """Within a traceback's frames, the column at which its exception will be named."""
     chained: bool = False
     not_fatal: bool = False
-    episodes: list[_Episode] = field(default_factory=list)
+    failures: list[_Failure] = field(default_factory=list)
 
     def is_code(self, line: str) -> bool:
         """Frames quote source code, which may mention an error that never happened."""
@@ -102,24 +102,24 @@ class _Tracebacks:
         elif _NOT_FATAL.search(line):
             self.not_fatal = True
         elif shortage:
-            self.episodes.append(_Episode(shortage))
+            self.failures.append(_Failure(shortage))
 
     def _raise(self, line: str, shortage: Shortage | None) -> None:
-        if not (self.chained and self.episodes):
-            self.episodes.append(_Episode())
-        episode = self.episodes[-1]
-        episode.note(shortage)
-        episode.raised = True
-        episode.secondary |= self.not_fatal or bool(_SECONDARY.search(line))
+        if not (self.chained and self.failures):
+            self.failures.append(_Failure())
+        failure = self.failures[-1]
+        failure.note(shortage)
+        failure.raised = True
+        failure.secondary |= self.not_fatal or bool(_SECONDARY.search(line))
         self.margin, self.chained, self.not_fatal = None, False, False
 
 
-def _episodes(lines: list[str]) -> list[_Episode]:
+def _failures(lines: list[str]) -> list[_Failure]:
     tracebacks = _Tracebacks()
     for line, before, after in _with_neighbours(lines):
         if not tracebacks.is_code(line):
             tracebacks.read(line, _recognise(line, before, after))
-    return tracebacks.episodes
+    return tracebacks.failures
 
 
 def _with_neighbours(lines: list[str]) -> Iterator[tuple[str, str, list[str]]]:

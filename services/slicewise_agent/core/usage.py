@@ -27,7 +27,7 @@ class Usage:
             self._utilisation_sum += sample.utilisation
             self._utilisation_count += 1
         if sample.progress is not None:
-            # Progress that falls is a new phase, with a pace of its own.
+            # Progress that falls is a new phase, with a rate of its own.
             if not self._last or sample.progress < self._last[1]:
                 self._first = self._last = elapsed_s, sample.progress
             elif sample.progress > self._last[1]:

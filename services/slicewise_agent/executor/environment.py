@@ -1,11 +1,11 @@
 """The environment that a job starts with."""
 
 import os
-from pathlib import Path
 
 from slicewise import preload
 from slicewise.events.commands import Gang, Start
 from slicewise.paging import ACCESS_CLASSES
+from slicewise_agent.node import job_folders
 from slicewise_agent.node.journal import Entry
 from slicewise_agent.node.settings import LOOPBACK
 
@@ -14,8 +14,7 @@ _FROM_AGENT = ("PATH", "HOME", "USER", "LANG", "TMPDIR")
 _FOR_OTHER_USERS = ("PATH", "LANG")
 
 
-def job_environment(start: Start, entry: Entry, library: Path | None = None) -> dict[str, str]:
-    """`library` is preloaded, to let it overflow."""
+def job_environment(start: Start, entry: Entry) -> dict[str, str]:
     devices = entry.assignment.devices
     inherited = () if start.image else _FOR_OTHER_USERS if entry.setup.user else _FROM_AGENT
     defaults = {name: os.environ[name] for name in inherited if name in os.environ}
@@ -31,7 +30,7 @@ def job_environment(start: Start, entry: Entry, library: Path | None = None) -> 
         "CUDA_VISIBLE_DEVICES": ",".join(devices),
         "NVIDIA_VISIBLE_DEVICES": ",".join(devices),
         **dict(entry.assignment.variables),
-        **_overflow_environment(start, entry, library),
+        **_overflow_environment(start, entry),
         "SLICEWISE_JOB_ID": start.attempt.job.rpartition("/")[2],
         "SLICEWISE_ATTEMPT": str(start.attempt.number),
         "SLICEWISE_SLICE_PROFILE": start.place.profile,
@@ -49,12 +48,16 @@ def _identity(start: Start, entry: Entry) -> dict[str, str]:
     return names | {"HOME": user.home or str(entry.scratch_folder)} if user else {}
 
 
-def _overflow_environment(start: Start, entry: Entry, library: Path | None) -> dict[str, str]:
+def _overflow_environment(start: Start, entry: Entry) -> dict[str, str]:
     if not start.overflow:
         return {}
     variables = {"SLICEWISE_OVERFLOW_MIB": str(start.overflow.host_mib)}
-    if start.place.emulated or not library:
+    if start.place.emulated or not (library := preload.find_library()):
         return variables
+    if entry.setup.user or start.image:
+        # Other users and containers get a copy, since they may not reach the installation.
+        job_folders.install(copy := entry.module_folder / library.name, library.read_bytes())
+        library = copy
     return variables | preload.overflow_environment(
         library,
         slice_mib=start.place.memory_mib,
@@ -69,7 +72,7 @@ def _gang_environment(gang: Gang, member: int) -> dict[str, str]:
     """`torchrun` takes its options' defaults from the PET_ variables; other launchers read the plain ones."""
     counts = gang.gpus_by_member
     address = gang.address if len(counts) > 1 else LOOPBACK
-    meeting = {
+    rendezvous = {
         "MASTER_ADDR": address,
         "MASTER_PORT": gang.port,
         "NNODES": len(counts),
@@ -77,8 +80,8 @@ def _gang_environment(gang: Gang, member: int) -> dict[str, str]:
         "NPROC_PER_NODE": counts[member],
     }
     variables = {
-        **meeting,
-        **{f"PET_{name}": value for name, value in meeting.items()},
+        **rendezvous,
+        **{f"PET_{name}": value for name, value in rendezvous.items()},
         # torchrun joins it to the port with a colon.
         "PET_MASTER_ADDR": f"[{address}]" if ":" in address else address,
         "WORLD_SIZE": sum(counts),

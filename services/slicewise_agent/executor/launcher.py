@@ -17,7 +17,7 @@ from slicewise_agent import supervisor
 
 Devices = tuple[str, ...]
 _BRIEF_S = 0.02
-_LINGER_S = 0.25
+_KEEP_IDLE_S = 0.25
 _FOR_PYTHON = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "HOME")
 """All of the agent's environment that a supervisor gets, since a job of the same user can read it."""
 
@@ -32,41 +32,41 @@ class Supervisor:
         self.gone = False
         """It has recorded the exit, or died."""
 
-    async def order(self, order: dict[str, Any]) -> None:
+    async def send(self, order: dict[str, Any]) -> None:
         """The environment goes through the socket, so it is never on the node's disk."""
         # If the write fails, the attempt is found unclaimed.
         with suppress(OSError):
             await asyncio.get_running_loop().sock_sendall(self._channel, orjson.dumps(order) + b"\n")
 
-    async def news(self, timeout_s: float) -> None:
-        """Returns once the job has started or ended. For a job that ends at once, the two are one."""
-        if await self._hear(timeout_s) == supervisor.STARTED:
-            await self._hear(_BRIEF_S)
+    async def wait(self, timeout_s: float) -> None:
+        """Returns once the job has started or ended. A job that ends at once wakes the agent only once."""
+        if await self._receive(timeout_s) == supervisor.STARTED:
+            await self._receive(_BRIEF_S)
 
-    def let_go(self) -> None:
+    def release(self) -> None:
         """One that has a job carries on alone."""
         if self._free:
             self._keep(self._channel)
         else:
             self._channel.close()
 
-    async def _hear(self, timeout_s: float) -> bytes | None:
+    async def _receive(self, timeout_s: float) -> bytes | None:
         if self.gone:
             return None
-        if (heard := _received(self._channel)) is None:
+        if (message := _received(self._channel)) is None:
             loop, readable = asyncio.get_running_loop(), asyncio.Event()
             loop.add_reader(self._channel.fileno(), readable.set)
-            alarm = loop.call_later(timeout_s, readable.set)
+            timer = loop.call_later(timeout_s, readable.set)
             try:
                 await readable.wait()
             finally:
-                alarm.cancel()
+                timer.cancel()
                 loop.remove_reader(self._channel.fileno())
-            heard = _received(self._channel)
-        if heard is not None:
-            self._free = heard.endswith(supervisor.ENDED)
-            self.gone = self._free or not heard
-        return heard
+            message = _received(self._channel)
+        if message is not None:
+            self._free = message.endswith(supervisor.ENDED)
+            self.gone = self._free or not message
+        return message
 
 
 def _received(channel: socket.socket) -> bytes | None:
@@ -120,14 +120,14 @@ class Launcher:
     def __init__(self) -> None:
         self._server: _ForkServer | None = None
         self._spare: socket.socket | None = None
-        self._lingering: dict[Devices, tuple[socket.socket, asyncio.TimerHandle]] = {}
+        self._idle: dict[Devices, tuple[socket.socket, asyncio.TimerHandle]] = {}
 
     def take(self, devices: Devices = ()) -> Supervisor:
         """Even a fork costs more than a short job, so a supervisor stays a moment for the next one.
 
         It serves only the same devices, since an emulated GPU counts all its children as their users.
         """
-        channel = _if_alive(self._recall(devices))
+        channel = _if_alive(self._take_idle(devices))
         if not channel:
             channel, self._spare = _if_alive(self._spare), None
         return Supervisor(channel or self._fork(), partial(self._keep, devices))
@@ -138,8 +138,8 @@ class Launcher:
             self._spare = self._spare or self._fork()
 
     def close(self) -> None:
-        for devices in list(self._lingering):
-            self._dismiss(devices)
+        for devices in list(self._idle):
+            self._close_idle(devices)
         if self._spare:
             self._spare.close()
         if self._server:
@@ -147,23 +147,23 @@ class Launcher:
         self._spare = self._server = None
 
     def _keep(self, devices: Devices, channel: socket.socket) -> None:
-        if not devices or devices in self._lingering:
+        if not devices or devices in self._idle:
             channel.close()
         else:
-            self._lingering[devices] = (
+            self._idle[devices] = (
                 channel,
-                asyncio.get_running_loop().call_later(_LINGER_S, self._dismiss, devices),
+                asyncio.get_running_loop().call_later(_KEEP_IDLE_S, self._close_idle, devices),
             )
 
-    def _recall(self, devices: Devices) -> socket.socket | None:
-        if devices not in self._lingering:
+    def _take_idle(self, devices: Devices) -> socket.socket | None:
+        if devices not in self._idle:
             return None
-        channel, alarm = self._lingering.pop(devices)
-        alarm.cancel()
+        channel, timer = self._idle.pop(devices)
+        timer.cancel()
         return channel
 
-    def _dismiss(self, devices: Devices) -> None:
-        if channel := self._recall(devices):
+    def _close_idle(self, devices: Devices) -> None:
+        if channel := self._take_idle(devices):
             channel.close()
 
     def _fork(self) -> socket.socket:

@@ -1,4 +1,4 @@
-"""Ends the processes of an attempt whose supervisor was killed, and clears up after it."""
+"""Ends the processes of an attempt whose supervisor was killed."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,28 +6,23 @@ from contextlib import suppress
 import psutil
 
 from slicewise_agent.node.journal import Entry
-from slicewise_agent.supervisor import groups, tree
-from slicewise_agent.supervisor.container import unpin
+from slicewise_agent.supervisor import files, groups, tree
 
 _START_TOLERANCE_S = 5
 
 
 def end_orphans(entry: Entry) -> bool:
-    """Says whether none is left. It may wait for a runtime, or for a process that is stuck."""
-    setup = entry.setup
-    unpin(setup.pin)
-    groups.forbid_forks(setup.cgroups)
-    orphans = groups.members(setup.cgroups).union(_recognised(entry))
+    """Says whether none is left."""
+    groups.forbid_forks(entry.setup.cgroups)
+    orphans = groups.members(entry.setup.cgroups).union(_recognised(entry))
     tree.kill(orphans)
-    if setup.runtime and not setup.runtime.remove(setup.name):
-        return False
-    groups.remove(setup.cgroups)
+    groups.remove(entry.setup.cgroups)
     return not orphans
 
 
 def _recognised(entry: Entry) -> Iterator[int]:
     """Without control groups: its first process, those with its environment, and their children."""
-    started, mark = entry.started() or {}, str(entry.report_file)
+    started, mark = files.load(entry.folder / "started.json") or {}, str(entry.report_file)
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             is_first = (

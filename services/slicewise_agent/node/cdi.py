@@ -1,29 +1,28 @@
-"""The list of devices that Podman can give to a container. A repartition outdates it."""
+"""The CDI specification: the list of devices that Podman can give to a container."""
 
 import asyncio
 import shutil
-import subprocess
 from pathlib import Path
 
 from slicewise.errors import Unavailable
-from slicewise_agent.node.container_runtime import MAX_ANSWER_S, client_environment
+from slicewise_agent.node.container_runtime import run_client
 
 SPECIFICATION = Path("/var/run/cdi/nvidia.yaml")
 """Where NVIDIA's own service writes it. It overrides any in /etc/cdi."""
 PROGRAM = "nvidia-ctk"
 
 
-class DeviceList:
+class Specification:
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._current = False
 
-    def outdate(self) -> None:
-        """Even a slice with the same UUID as before may have other device files."""
+    def invalidate(self) -> None:
+        """After a repartition, even a slice with the same UUID as before may have other device files."""
         self._current = False
 
     async def refresh(self) -> None:
-        async with self._turn:
+        async with self._lock:
             if self._current:
                 return
             self._current = True
@@ -38,16 +37,6 @@ def _generate() -> None:
     if not (program := shutil.which(PROGRAM)):
         raise Unavailable(f"{PROGRAM} is not on the agent's PATH; install the NVIDIA Container Toolkit")
     names = ["--device-name-strategy=index", "--device-name-strategy=uuid"]
-    try:
-        subprocess.run(
-            [program, "cdi", "generate", *names, f"--output={SPECIFICATION}"],
-            env=client_environment(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=MAX_ANSWER_S,
-            check=True,
-        )
-    except (OSError, subprocess.SubprocessError) as error:
-        cause = " ".join(str(getattr(error, "stderr", None) or error).split())[-300:]
-        raise Unavailable(f"`{PROGRAM} cdi generate` cannot write {SPECIFICATION}: {cause}") from None
+    exit_code, _, cause = run_client(program, "cdi", "generate", *names, f"--output={SPECIFICATION}")
+    if exit_code:
+        raise Unavailable(f"`{PROGRAM} cdi generate` cannot write {SPECIFICATION}: {cause}")

@@ -15,8 +15,8 @@ def repartition(gpu: Gpu, order: ApplyLayout, identity: Identity) -> Repartition
     try:
         if identity.observe_only:
             raise GpuError("the agent only observes")
-        if doomed := order.in_use.difference(order.layout):
-            raise GpuError(f"a job runs on {min(doomed)}")
+        if busy := order.in_use.difference(order.layout):
+            raise GpuError(f"a job runs on {min(busy)}")
         apply_layout(gpu, order.layout, may_switch_mig=identity.may_switch_mig)
     except GpuError as error:
         return Repartitioned(observe(gpu), str(error))

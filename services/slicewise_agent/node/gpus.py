@@ -51,7 +51,7 @@ class NodeGpus:
         try:
             reading, seen = await self._call(gpu, partial(self._observe, gpu))
         except GpuError as error:
-            return self._with_cordon(_unseen(gpu, error))
+            return self._with_cordon(_unreachable(gpu, error))
         self._energy.read(uuid, reading)
         return self._with_cordon(seen)
 
@@ -64,12 +64,12 @@ class NodeGpus:
         try:
             done = await self._call(gpu, partial(repartition, gpu, order, identity), MAX_REPARTITION_S)
         except GpuError as error:
-            done = Repartitioned(_unseen(gpu, error), str(error))
+            done = Repartitioned(_unreachable(gpu, error), str(error))
         return replace(done, seen=self._with_cordon(done.seen))
 
     async def attach(self, assignment: Assignment, parent_pid: int, saved_j: float | None) -> None:
         for gpu, device in self._devices(assignment):
-            # Queued even behind a call that hangs, or the job would later pass for a stranger.
+            # Queued even behind a call that hangs, or the job would later be taken for another program.
             self._worker(gpu).submit(partial(gpu.attach, device, parent_pid), worker.MAX_CALL_S)
             await self._read_energy(gpu)
         self._energy.open(assignment.attempt.key, assignment.place, saved_j)
@@ -143,7 +143,7 @@ class NodeGpus:
         raise GpuError(f"GPU {gpu.index} hangs: {HUNG}")
 
 
-def _unseen(gpu: Gpu, error: GpuError) -> GpuSeen:
+def _unreachable(gpu: Gpu, error: GpuError) -> GpuSeen:
     return GpuSeen(gpu.uuid, gpu.index, gpu.emulated, None, str(error))
 
 

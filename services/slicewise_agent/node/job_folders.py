@@ -18,7 +18,6 @@ from slicewise.errors import Unavailable
 from slicewise.files.text import write_durably
 from slicewise_agent.node.users import User
 
-MODULE = "python/slicewise/job.py"
 _FALLBACK = Path("/var/lib/slicewise-jobs")
 
 
@@ -47,7 +46,7 @@ def lay_out(folder: Path) -> None:
     for name in ("python", "python/slicewise"):
         _make(folder / name, 0o755)
     # As a namespace package, so that a slicewise in the job's own environment goes first.
-    install(folder / MODULE, files("slicewise").joinpath("job.py").read_bytes())
+    install(folder / "python/slicewise/job.py", files("slicewise").joinpath("job.py").read_bytes())
 
 
 def lay_out_for_others(folder: Path) -> None:

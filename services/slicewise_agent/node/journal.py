@@ -4,11 +4,9 @@ import os
 import re
 import secrets
 import shutil
-import signal
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +14,22 @@ import orjson
 from pydantic import TypeAdapter, ValidationError
 
 from slicewise.errors import BadInput, cause_and_fix
-from slicewise.events.base import AttemptRef
+from slicewise.events.commands import Start
 from slicewise.files.locks import try_lock
 from slicewise.files.text import write_durably
-from slicewise_agent.core.instructions import Assignment, Halt
+from slicewise_agent.core.instructions import Assignment
 from slicewise_agent.node import job_folders
 from slicewise_agent.node.container_runtime import Runtime
-from slicewise_agent.node.disk import trim_ballast
+from slicewise_agent.node.disk import shortage, trim_ballast
 from slicewise_agent.node.users import User
-from slicewise_agent.supervisor import WAKE_SIGNAL, files
+from slicewise_agent.supervisor import files
 
 FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Setup:
-    """How an attempt is isolated. Those of format 1 have the defaults."""
+    """How an attempt is isolated."""
 
     user: User | None = None
     """None is the agent's own."""
@@ -64,91 +62,39 @@ def job_of_file(name: str) -> str:
     return "_".join(name.partition("@")[0].split("+")[:2])
 
 
-def _part(attempt: AttemptRef) -> str:
-    """The members of a gang have one job and one key, and their nodes may share a disk."""
-    return f"+{attempt.member}" if attempt.member else ""
-
-
-def _work_folder(parent: Path, attempt: AttemptRef, may_have_run: bool) -> Path:
-    """No tenant or id holds a `+`. A job that began under release 0.1 keeps the folder that it got then."""
-    folder, former = parent / (job_stem(attempt.job, "+") + _part(attempt)), parent / job_stem(attempt.job)
-    return (
-        former if may_have_run and not attempt.member and not folder.exists() and former.exists() else folder
-    )
-
-
-def _signals(halt: Halt) -> dict[str, Any]:
-    """The fields of a supervisor's `signals.Request`."""
-    if not halt.grace_s:
-        return {"signal": signal.SIGKILL}
-    if not (halt.signal or halt.checkpoint):
-        return {"signal": signal.SIGTERM}
-    own = signal.Signals[halt.signal or "SIGTERM"]
-    # `slicewise.job` hears only SIGUSR1, whichever signal the job chose.
-    for_checkpoint = [signal.SIGUSR1] if halt.checkpoint else []
-    choices = [own, *for_checkpoint] if halt.signal else [*for_checkpoint, own]
-    return {"signal": choices[0], "choices": choices, "otherwise": own}
-
-
 class Entry:
-    def __init__(
-        self, journal_folder: Path, assignment: Assignment, setup: Setup = _PLAIN, *, adopted: bool = False
-    ) -> None:
+    """An attempt in the journal, and the paths of its files."""
+
+    def __init__(self, journal_folder: Path, assignment: Assignment, setup: Setup = _PLAIN) -> None:
         self.assignment = assignment
         self.setup = setup
-        self._root = root = Path(setup.jobs_folder) if setup.jobs_folder else journal_folder
-        self._adopted = adopted
-        attempt = assignment.attempt
+        attempt, root = assignment.attempt, Path(setup.jobs_folder or journal_folder)
+        # The members of a gang have one job and one key, and their nodes may share a disk.
+        member = f"+{attempt.member}" if attempt.member else ""
+        # A tenant may be given another user, who must not inherit the first one's files.
+        owner = f"@{setup.user.uid}" if setup.user else ""
         self.folder = journal_folder.joinpath("attempts", attempt.key)
-        log_name = f"{job_stem(attempt.job)}.{attempt.number}.{attempt.key}{_part(attempt)}.log"
+        log_name = f"{job_stem(attempt.job)}.{attempt.number}.{attempt.key}{member}.log"
         self.log_file = root.joinpath("logs", log_name)
         self.cut_file = self.folder / "cut.json"
-        is_apart = setup.user or setup.runtime
-        self.report_folder = root.joinpath("reports", attempt.key) if is_apart else self.folder
+        # No tenant or id holds a `+`, so no two jobs get the same name.
+        self.scratch_folder = root.joinpath("work", job_stem(attempt.job, "+") + member + owner)
+        is_isolated = setup.user or setup.runtime
+        self.report_folder = root.joinpath("reports", attempt.key) if is_isolated else self.folder
         """The job can put anything there."""
         self.report_file = self.report_folder / "report.json"
+        self.allocations_file = self.report_folder / "allocations"
         self.module_folder = root / "python"
 
-    @property
-    def allocations_file(self) -> Path:
-        return self.report_folder / "allocations"
+    def make_folders(self, start: Start) -> None:
+        user = self.setup.user
+        serves_as_home = user and not user.home and not start.image
+        if not start.workdir or serves_as_home:
+            job_folders.make_private(self.scratch_folder, user)
+        if self.report_folder != self.folder:
+            job_folders.make_private(self.report_folder, user)
 
-    @cached_property
-    def scratch_folder(self) -> Path:
-        attempt = self.assignment.attempt
-        folder = _work_folder(self._root / "work", attempt, self._adopted or attempt.number > 1)
-        # A tenant may be given another user, who must not inherit the first one's files.
-        return folder.with_name(f"{folder.name}@{self.setup.user.uid}") if self.setup.user else folder
-
-    def started(self) -> dict[str, Any] | None:
-        return files.load(f"{self.folder}/started.json")
-
-    def result(self) -> dict[str, Any] | None:
-        """How it ended, or None while its supervisor watches it. If that `vanished`, there may be orphans."""
-        if result := files.load(f"{self.folder}/exit.json"):
-            return result
-        if not (lock := try_lock(self.folder / "lock")):
-            return None
-        with lock:
-            if result := files.load(f"{self.folder}/exit.json"):
-                return result
-            claimed = (self.folder / "claim.json").exists()
-            result = {"vanished" if claimed else "unclaimed": True, "ended_s": time.time()}
-            files.save(self.folder / "exit.json", result)
-            return result
-
-    def halt(self, halt: Halt) -> None:
-        order = {"outcome": halt.outcome, "reason": halt.reason, "grace_s": halt.grace_s, **_signals(halt)}
-        try:
-            files.save(self.folder / "stop.json", order)
-        except OSError:
-            # The disk is full, and an earlier order has taken the reserved room.
-            files.overwrite(self.folder / "stop.json", order)
-        if pid := self.supervisor_pid():
-            with suppress(OSError):
-                os.kill(pid, WAKE_SIGNAL)
-
-    def clear_up(self) -> None:
+    def clean_up(self) -> None:
         """What is empty goes now. The rest stays, and its age counts from here."""
         if self.report_folder != self.folder:
             for file in (self.report_file, self.allocations_file):
@@ -161,16 +107,6 @@ class Entry:
         with suppress(OSError):
             os.utime(self.scratch_folder)
             self.scratch_folder.rmdir()
-
-    def supervisor_pid(self) -> int | None:
-        """Only while it holds the lock, which proves that the id has not been reused."""
-        claim = files.load(f"{self.folder}/claim.json")
-        if not claim:
-            return None
-        if lock := try_lock(self.folder / "lock"):
-            lock.close()
-            return None
-        return int(claim["pid"])
 
     def load_cursor(self) -> dict[str, Any]:
         return files.load(f"{self.folder}/cursor.json") or {}
@@ -186,7 +122,14 @@ def _load_head(folder: Path) -> dict[str, Any]:
     head: dict[str, Any] = files.load(folder / "journal.json") or new
     if head["version"] > FORMAT_VERSION:
         raise BadInput(f"the journal in {folder} is from a newer slicewise; upgrade this one")
+    if head["version"] < FORMAT_VERSION:
+        raise BadInput(f"the journal in {folder} is too old to open; let its jobs end, then delete it")
     return head
+
+
+def next_incarnation(last: int, above: int, now_s: float) -> int:
+    """From the clock too, so that a new journal never matches commands sent to an old one."""
+    return max(last + 1, above + 1, int(now_s * 1000))
 
 
 class Journal:
@@ -218,10 +161,13 @@ class Journal:
     def close(self) -> None:
         self._lock.close()
 
+    def disk_shortage(self) -> str:
+        """Empty if there is room for another job."""
+        return shortage(self.folder) or shortage(self.others_folder)
+
     def next_incarnation(self, above: int) -> int:
-        """From the clock too, so that a new journal never matches commands sent to an old one."""
-        incarnation: int = max(above + 1, self._head["incarnation"] + 1, int(time.time() * 1000))
-        self._head |= {"version": FORMAT_VERSION, "incarnation": incarnation}
+        incarnation = next_incarnation(self._head["incarnation"], above, time.time())
+        self._head["incarnation"] = incarnation
         path = self.folder / "journal.json"
         try:
             write_durably(path, orjson.dumps(self._head))
@@ -236,7 +182,7 @@ class Journal:
             try:
                 record = (folder / "attempt.json").read_bytes()
                 assignment, setup = _ASSIGNMENT.validate_json(record), _SETUP.validate_json(record)
-                found.append(Entry(self.folder, assignment, setup, adopted=True))
+                found.append(Entry(self.folder, assignment, setup))
             except FileNotFoundError:
                 shutil.rmtree(folder, ignore_errors=True)
             except (ValidationError, OSError) as error:

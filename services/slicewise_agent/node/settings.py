@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from slicewise.events.base import DEFAULT
 from slicewise.events.inbox import HostReport
+from slicewise_agent.core.activity import Windows
 from slicewise_agent.node.cgroups import Cgroups
 from slicewise_agent.node.container_runtime import Runtime
 from slicewise_agent.node.users import UserPolicy
@@ -22,8 +23,7 @@ class AgentSettings:
     """On emulated GPUs: GPU memory per unit of resident memory."""
     sample_s: float = 0.5
     heartbeat_s: float = 2
-    activity_window_s: float = 60
-    activity_repeat_s: float = 300
+    activity: Windows = field(default_factory=Windows)
     host: HostReport = field(default_factory=lambda: HostReport(LOOPBACK))
     users: UserPolicy = field(default_factory=UserPolicy)
     runtime: Runtime | None = None

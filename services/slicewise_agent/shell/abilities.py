@@ -41,7 +41,7 @@ def _containers(choice: str | None) -> Ability:
     try:
         if not (runtime := find_runtime(choice)):
             return Ability("containers", False, "jobs with an image cannot run; install Docker or Podman")
-        runtime.traits()
+        runtime.info()
     except SlicewiseError as error:
         return Ability("containers", False, str(error))
     if not shutil.which(cdi.PROGRAM):

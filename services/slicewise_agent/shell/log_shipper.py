@@ -28,7 +28,7 @@ class LogShipper:
     def __init__(self, bus: Bus, journal_folder: Path) -> None:
         self._bus = bus
         self._folder = journal_folder / "unsent"
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._has_unsent = asyncio.Event()
         self._unsent: dict[str, deque[LogTail]] = {}
         """By job, so that its attempts' output stays in order."""
@@ -77,7 +77,7 @@ class LogShipper:
         if len(chunks) < _BATCH_CHUNKS:
             await publish(self._bus, chunks)
             return False
-        async with self._turn:
+        async with self._lock:
             await publish(self._bus, chunks)
             await asyncio.sleep(_PAUSE_S)
         return True

@@ -49,10 +49,11 @@ class LogTail:
         return self.ending is not None and self.offset >= self.output_bytes
 
     def end(self, result: dict[str, Any]) -> None:
-        """With the supervisor's record of the exit."""
+        """With the executor's record of the exit."""
         size = self._size()
         total, tail = result.get("output_bytes", size), result.get("tail_bytes", 0)
         parts = _Part(0, self._cut(total), 0), _Part(total - tail, total, size - tail)
+        # Supervisors that were started before an upgrade write `last_words`.
         last_hex = result.get("last_hex") or result.get("last_words", "").encode().hex()
         self.ending = _Ending(total, parts, last_hex)
 

@@ -13,7 +13,7 @@ import orjson
 from slicewise_agent.supervisor import WAKE_SIGNAL, kernel, tree
 from slicewise_agent.supervisor.attempt import Order, supervise
 
-_SWEEP_EVERY_S = 0.02
+_KILL_EVERY_S = 0.02
 
 
 class _Server:
@@ -22,20 +22,20 @@ class _Server:
         self._wakeups = _wakeup_pipe()
         self._channels: dict[int, int] = {}
         """By supervisor. The agent sees one close only when this copy does too."""
-        self._bereft: list[int] = []
+        self._awaiting_cleanup: list[int] = []
         """Channels that stay open until the orphans of their killed supervisors are gone."""
 
     def serve(self) -> None:
         sources = [self._wakeups[0], self._control.fileno()]
-        while len(sources) > 1 or self._channels or self._bereft:
-            ready = select.select(sources, [], [], _SWEEP_EVERY_S if self._bereft else None)[0]
+        while len(sources) > 1 or self._channels or self._awaiting_cleanup:
+            ready = select.select(sources, [], [], _KILL_EVERY_S if self._awaiting_cleanup else None)[0]
             if self._wakeups[0] in ready:
                 os.read(self._wakeups[0], 1024)
             if self._control.fileno() in ready and not self._take_request():
                 sources.pop()
             self._reap()
-            if self._bereft:
-                self._sweep()
+            if self._awaiting_cleanup:
+                self._kill_orphans()
 
     def _take_request(self) -> bool:
         """False once the agent has gone."""
@@ -52,14 +52,14 @@ class _Server:
             while (found := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, status = found
                 if pid in self._channels:
-                    (self._bereft.append if status else os.close)(self._channels.pop(pid))
+                    (self._awaiting_cleanup.append if status else os.close)(self._channels.pop(pid))
 
-    def _sweep(self) -> None:
+    def _kill_orphans(self) -> None:
         orphans = set(tree.descendants(recursive=False)) - self._channels.keys()
         for orphan in orphans:
             tree.kill([orphan, *tree.descendants(orphan)])
-        while self._bereft and not orphans:
-            os.close(self._bereft.pop())
+        while self._awaiting_cleanup and not orphans:
+            os.close(self._awaiting_cleanup.pop())
 
     def _become_supervisor(self, agent: int) -> NoReturn:
         status = 1
@@ -69,7 +69,7 @@ class _Server:
                 self._control.fileno(),
                 *self._wakeups,
                 *self._channels.values(),
-                *self._bereft,
+                *self._awaiting_cleanup,
             ):
                 os.close(inherited)
             os.setsid()

@@ -88,9 +88,9 @@ def _note_start(folder: str, agent: int, **fields: object) -> None:
     _tell(agent, STARTED)
 
 
-def _tell(agent: int, news: bytes) -> None:
+def _tell(agent: int, message: bytes) -> None:
     with suppress(OSError):
-        os.write(agent, news)
+        os.write(agent, message)
 
 
 def _record_exit(folder: str, result: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Runs a job through Docker's or Podman's command line. The agent's `containers.py` words the options."""
+"""Runs a job through Docker's or Podman's command line, with the options of `executor/container.py`."""
 # ruff: noqa: PTH102, PTH106
 
 import os
@@ -24,7 +24,7 @@ _MAX_CAUSE_BYTES = 400
 class _Answer(NamedTuple):
     exit_code: int
     text: bytes
-    complaint: str
+    errors: str
 
 
 def run(order: dict[str, Any], watch: Watch, note_start: Callable[..., None]) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def run(order: dict[str, Any], watch: Watch, note_start: Callable[..., None]) ->
         container.create(image, order["command"], order["env"])
         client = container.start()
         while not (state := container.state()).get("Pid") and watch.exit_code(client) is None:
-            watch.obey(lambda _: tree.kill([client]))
+            watch.check_stop(lambda _: tree.kill([client]))
             watch.pause(_POLL_S)
         unpin(plan["pin"])
         if state.get("Pid"):
@@ -60,7 +60,7 @@ def _enter(watch: Watch, workdir: str, user: User | None, pin: str | None) -> No
         become(user)
         with Step("workdir", workdir):
             os.chdir(workdir)
-        # This closes the verdict's pipe too, and the supervisor goes on.
+        # This closes the child's status pipe too, and the supervisor goes on.
         os.dup2(holding, 0)
         os.closerange(1, 1024)
         os.read(0, 1)
@@ -191,17 +191,15 @@ class _Container:
             os.pwrite(stdin, given, 0)
             pid = self._watch.start(client, stoppable=stoppable)
             exit_code = self._watch.wait(pid, (lambda _: tree.kill([pid])) if stoppable else None)
-            text, complaint = (os.pread(file, os.fstat(file).st_size, 0) for file in (stdout, stderr))
+            text, errors = (os.pread(file, os.fstat(file).st_size, 0) for file in (stdout, stderr))
         finally:
             for descriptor in streams:
                 os.close(descriptor)
-        return _Answer(
-            exit_code, text, " ".join(complaint[-_MAX_CAUSE_BYTES:].decode(errors="replace").split())
-        )
+        return _Answer(exit_code, text, " ".join(errors[-_MAX_CAUSE_BYTES:].decode(errors="replace").split()))
 
     def _require(self, answer: _Answer, where: str) -> _Answer:
         if answer.exit_code:
-            cause = answer.complaint or f"the runtime exited with status {answer.exit_code}"
+            cause = answer.errors or f"the runtime exited with status {answer.exit_code}"
             raise StartError(where, self._plan["image"], cause=cause)
         return answer
 
@@ -210,5 +208,5 @@ def removal(name: str) -> list[str]:
     return ["rm", "--force", "--volumes", name]
 
 
-def is_removed(exit_code: int, complaint: str) -> bool:
-    return not exit_code or "no such container" in complaint.lower()
+def is_removed(exit_code: int, errors: str) -> bool:
+    return not exit_code or "no such container" in errors.lower()

@@ -11,11 +11,11 @@ MAX_TAIL_BYTES = 2**20
 _PIECE_BYTES = 2**16
 _MAX_LAST_PIECES = 32
 """More than a pipe holds, and an end to what a process outside the job could go on writing."""
-_LOOK_AT_DISK_EVERY_BYTES = 2**18
+_CHECK_DISK_EVERY_BYTES = 2**18
 _FLUSH_EVERY_S = 1
 _PAUSE_PER_PIECE_S = 0.002
 """Once output is being left out, so that an endless stream cannot keep a CPU busy."""
-_LAST_WORDS_BYTES = 500
+_LAST_BYTES = 500
 
 
 class Output:
@@ -37,7 +37,7 @@ class Output:
         self._max_head_bytes = max_bytes - self._max_tail_bytes - len(_note(2**63))
         self._spare_bytes = spare_bytes
         self._head_bytes = self._total_bytes = self._left_out_bytes = 0
-        self._look_at_bytes = _LOOK_AT_DISK_EVERY_BYTES
+        self._check_disk_at_bytes = _CHECK_DISK_EVERY_BYTES
         self._tail = bytearray()
         self._flush_s = 0.0
         self._unwritten = False
@@ -75,7 +75,7 @@ class Output:
             os.close(descriptor)
         fields: dict[str, Any] = {"output_bytes": self._total_bytes}
         if self._unwritten:
-            fields["last_hex"] = self._tail[-_LAST_WORDS_BYTES:].hex()
+            fields["last_hex"] = self._tail[-_LAST_BYTES:].hex()
         elif self._is_cut:
             fields["tail_bytes"] = self._total_bytes - self._resumed_at_bytes
         return fields
@@ -105,11 +105,11 @@ class Output:
     def _head_may_reach(self, size_bytes: int) -> bool:
         if size_bytes > self._max_head_bytes:
             return False
-        if size_bytes > self._look_at_bytes:
+        if size_bytes > self._check_disk_at_bytes:
             disk = os.fstatvfs(self._file)
             if disk.f_bavail * disk.f_frsize < self._spare_bytes:
                 return False
-            self._look_at_bytes = size_bytes + _LOOK_AT_DISK_EVERY_BYTES
+            self._check_disk_at_bytes = size_bytes + _CHECK_DISK_EVERY_BYTES
         return True
 
 

@@ -57,15 +57,15 @@ def send(request: Request, pids: Collection[int]) -> None:
 
 def _handlers(number: int, processes: dict[int, _Process]) -> list[_Process]:
     found = [process for process in processes.values() if process.handles(number)]
-    spared = set()
+    skipped = set()
     for process in found:
         ancestors = _ancestors(process, processes)
         # torchrun would pass it on to the ranks' workers, and kill the ranks after 30 s.
-        spared |= {each for each in ancestors if each.catches_all or (process.is_rank and not each.is_rank)}
+        skipped |= {each for each in ancestors if each.catches_all or (process.is_rank and not each.is_rank)}
         # With SIGUSR1, forked ranks may each have a part to save. `slicewise.job` tells them from workers.
         if number != signal.SIGUSR1 and _is_worker(process, ancestors, number):
-            spared.add(process)
-    return [process for process in found if process not in spared]
+            skipped.add(process)
+    return [process for process in found if process not in skipped]
 
 
 def _is_worker(process: _Process, ancestors: list[_Process], number: int) -> bool:

@@ -39,37 +39,37 @@ class Step:
 
 
 class Child:
-    """A fork that does `work`. `verdict` becomes readable once it has run a program, ended or failed."""
+    """A fork that does `work`. `status_pipe` becomes readable once it has run a program, ended or failed."""
 
     def __init__(self, work: Callable[[], object]) -> None:
-        self.verdict, theirs = os.pipe()
+        self.status_pipe, theirs = os.pipe()
         try:
             with Step("node", "start a process"):
                 self.pid = os.fork()
             if not self.pid:
                 _work_and_exit(work, theirs)
         except StartError:
-            os.close(self.verdict)
+            os.close(self.status_pipe)
             raise
         finally:
             os.close(theirs)
 
     def check(self) -> None:
-        answer = os.read(self.verdict, 4096)
-        os.close(self.verdict)
+        answer = os.read(self.status_pipe, 4096)
+        os.close(self.status_pipe)
         if answer:
             fields = orjson.loads(answer)
             raise StartError(fields["where"], fields["name"], fields["errno"])
 
 
-def _work_and_exit(work: Callable[[], object], verdict: int) -> NoReturn:
+def _work_and_exit(work: Callable[[], object], status_pipe: int) -> NoReturn:
     try:
         for number in _NOT_DEFAULT:
             signal.signal(number, signal.SIG_DFL)
         os.setsid()
         work()
     except StartError as error:
-        os.write(verdict, orjson.dumps(error.fields))
+        os.write(status_pipe, orjson.dumps(error.fields))
     finally:
         os._exit(127)
 

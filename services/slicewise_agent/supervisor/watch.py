@@ -30,15 +30,15 @@ class Watch:
         self._stop_file = f"{folder}/stop.json"
         self._wakeups = wakeups
         self._kill_at_s = math.inf
-        self._look_at_s = 0.0
+        self._next_check_s = 0.0
 
     def start(self, work: Callable[[], object], *, stoppable: bool = True) -> int:
         """A child may hang before its program runs, on a dead file server say, and a stop still ends it."""
         child = Child(work)
         self.tree.exit_codes[child.pid] = None
-        while not self.pause(_IDLE_S, child.verdict):
+        while not self.pause(_IDLE_S, child.status_pipe):
             if stoppable:
-                self.obey(lambda _: tree.kill([child.pid]))
+                self.check_stop(lambda _: tree.kill([child.pid]))
         child.check()
         return child.pid
 
@@ -50,15 +50,15 @@ class Watch:
         """Without `send`, an order to stop has to wait."""
         while (exit_code := self.exit_code(pid)) is None:
             if send:
-                self.obey(send)
+                self.check_stop(send)
             meanwhile()
             self.pause(_BUSY_S if self.stop else _IDLE_S)
         return exit_code
 
-    def obey(self, send: Send) -> None:
-        if (now_s := time.monotonic()) < self._look_at_s:
+    def check_stop(self, send: Send) -> None:
+        if (now_s := time.monotonic()) < self._next_check_s:
             return
-        self._look_at_s = now_s + _BUSY_S
+        self._next_check_s = now_s + _BUSY_S
         if (asked := load(self._stop_file)) and asked != self.stop:
             self.stop = asked
             self._kill_at_s = min(self._kill_at_s, now_s + asked["grace_s"])
@@ -77,7 +77,7 @@ class Watch:
             self._kill_at_s = time.monotonic() + _LEFTOVER_GRACE_S
             self.signal_all(signals.TERMINATE)
         while self.tree.reap():
-            self.obey(self.signal_all)
+            self.check_stop(self.signal_all)
             self.pause(_BUSY_S)
 
     def pause(self, timeout_s: float, descriptor: int | None = None) -> bool:
@@ -87,6 +87,6 @@ class Watch:
         if self._wakeups in ready:
             with suppress(BlockingIOError):
                 os.read(self._wakeups, 1024)
-            self._look_at_s = 0
+            self._next_check_s = 0
         self.output.pump()
         return descriptor in ready
