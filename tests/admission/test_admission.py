@@ -36,7 +36,7 @@ def test_the_smallest_request_is_the_same_job_on_redelivery_and_valid_by_the_sch
     )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_requests_as_editors_save_them(encoding):
     [event] = handle(
         '{"command": ["café"],\r\n "memory": "10 gb", "time_limit": "2h30m"}\r\n'.encode(encoding)

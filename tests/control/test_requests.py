@@ -4,7 +4,6 @@ import time
 import pytest
 
 from slicewise import BadInput, Client, Unavailable
-from slicewise.bus import topics
 from slicewise.events.base import Terms
 from slicewise.events.status import Tenant
 from tests.control.views import array, job
@@ -123,10 +122,3 @@ def test_impossible_terms_are_never_sent(bus, arguments, cause):
     bus.publish(ada(limit_gpus=4))
     assert cause in bus.refusal("quota", *arguments, kind=BadInput)
     assert bus.inbox() == []
-
-
-def test_a_bus_of_the_previous_release_has_no_tenants(empty_bus):
-    earlier = [topic for topic in topics.of_pool("default") if topic != topics.TENANTS]
-    empty_bus.use(lambda bus: bus.create(earlier), create=True)
-    assert "upgrade and restart" in empty_bus.refusal("tenants")
-    assert "upgrade and restart" in empty_bus.refusal("quota", "ada", "--gpus", 1)

@@ -247,4 +247,10 @@ def test_a_request_is_read_back_from_the_bus_and_from_a_file(folder, command, en
 @given(st.integers(0, len(REQUEST) + 20), AWKWARD, st.sampled_from(["utf-8", "utf-16"]))
 def test_a_damaged_request_keeps_its_secret(place, piece, encoding):
     text = REQUEST.replace('"1"', '"hunter2"')
-    assert "hunter2" not in redact((text[:place] + piece + text[place:]).encode(encoding))
+    assert "hunter2" not in redact((text[:place] + piece + text[place:]).encode(encoding)).replace("\0", "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_a_request_that_is_not_utf8_is_refused(encoding):
+    with pytest.raises(BadInput):
+        parse_request('{"command": ["café"]}'.encode(encoding))

@@ -111,14 +111,14 @@ class AsyncClient:
             async with self._backend.follow_jobs([found]) as feed:
                 yield (found := (await feed.present()).get(found.key, found))
                 while not found.finished:
-                    if changed := (await feed.changes(waiting.QUIET_S)).get(found.key):
+                    if changed := (await feed.changes(waiting.READ_TIMEOUT_S)).get(found.key):
                         yield (found := changed)
 
-        return self._closed_with_us(states())
+        return self._closed_with_client(states())
 
     def changes(self) -> AsyncGenerator[Changes, None]:
         """First the nodes, the tenants and the jobs that are not over; then what changes, or else nothing."""
-        return self._closed_with_us(cluster_changes(self._backend))
+        return self._closed_with_client(cluster_changes(self._backend))
 
     async def wait(self, job: Job | str, timeout_s: float | None = None) -> Job:
         """The job once it is over. Raises `TimeoutError` if that takes longer than `timeout_s`."""
@@ -184,7 +184,7 @@ class AsyncClient:
                 async for chunk in output:
                     yield chunk
 
-        return self._closed_with_us(chunks())
+        return self._closed_with_client(chunks())
 
     async def nodes(self) -> list[Node]:
         return await self._backend.nodes()
@@ -222,7 +222,7 @@ class AsyncClient:
         """Messages that could not be used, oldest first. Through a gateway, for operators."""
         return await self._backend.rejected()
 
-    def _closed_with_us(self, stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+    def _closed_with_client(self, stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
         self._streams.add(stream)
         return stream
 

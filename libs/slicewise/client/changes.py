@@ -8,7 +8,7 @@ from typing import Any
 from slicewise.client.backend import Backend, Feed
 from slicewise.events.status import Job, Node, Tenant
 
-_QUIET_S = 1
+_READ_TIMEOUT_S = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,20 +30,20 @@ async def cluster_changes(backend: Backend) -> AsyncGenerator[Changes, None]:
         yield Changes({**live}, {**await nodes.present()}, {**await tenants.present()})
         feeds: list[Feed[Any]] = [jobs, nodes, tenants]
         # A read that is cancelled can lose records, so each goes on until it has ended.
-        reads = [asyncio.ensure_future(feed.changes(_QUIET_S)) for feed in feeds]
+        reads = [asyncio.ensure_future(feed.changes(_READ_TIMEOUT_S)) for feed in feeds]
         try:
             while True:
                 await asyncio.wait(reads, return_when=asyncio.FIRST_COMPLETED)
-                yield Changes(*(_harvest(reads, at, feed) for at, feed in enumerate(feeds)))
+                yield Changes(*(_take_if_done(reads, at, feed) for at, feed in enumerate(feeds)))
         finally:
             for read in reads:
                 read.cancel()
             await asyncio.gather(*reads, return_exceptions=True)
 
 
-def _harvest(reads: list[asyncio.Task[dict[str, Any]]], at: int, feed: Feed[Any]) -> dict[str, Any]:
+def _take_if_done(reads: list[asyncio.Task[dict[str, Any]]], at: int, feed: Feed[Any]) -> dict[str, Any]:
     if not reads[at].done():
         return {}
     changed = reads[at].result()
-    reads[at] = asyncio.ensure_future(feed.changes(_QUIET_S))
+    reads[at] = asyncio.ensure_future(feed.changes(_READ_TIMEOUT_S))
     return changed

@@ -13,7 +13,7 @@ from slicewise.events.status import Job
 from slicewise.events.telemetry import LogChunk
 
 PATIENCE_S: float = 60
-"""For the next of the chunks that an agent still owes."""
+"""How long to wait for the next chunk that an agent has yet to send."""
 _decode = Decoder[LogChunk](LogChunk)
 _PLACE = re.compile(r"(?:^|,)([A-Za-z0-9._-]{1,128}):([0-9]{1,9}):([0-9]{1,18})")
 
@@ -48,15 +48,15 @@ class LogReader:
                 yield chunk
         heard_s = max([self._latest_s, *(attempt.ended_s or 0 for attempt in job.history)])
         heard_s = min(heard_s, time.time())
-        while self._owed(job) and time.time() < heard_s + PATIENCE_S:
+        while self._missing_ends(job) and time.time() < heard_s + PATIENCE_S:
             for chunk in self.chunks(await reader.read(0.1)):
                 yield chunk
                 heard_s = time.time()
-        for end in self._owed(job):
+        for end in self._missing_ends(job):
             for chunk in self._new_part(end):
                 yield chunk
 
-    def _owed(self, job: Job) -> list[LogChunk]:
+    def _missing_ends(self, job: Job) -> list[LogChunk]:
         """An empty chunk at the end of each log that has not been read to there."""
         return [
             LogChunk.of(job.pool, AttemptRef(attempt.key, job.key, attempt.number, member), size, b"")

@@ -93,20 +93,22 @@ def build_request(
         # JSON would turn it into null, which stands for the default.
         if isinstance(item, float) and not math.isfinite(item):
             raise BadInput(f"{name} is {item}; give a finite number, or leave it out")
-    try:
-        value = orjson.dumps(
-            {name: item for name, item in fields.items() if item is not None}, default=os.fspath
-        )
-    except orjson.JSONEncodeError:
-        raise BadInput(
-            "the request holds something that is not UTF-8 text or a plain number; remove it"
-        ) from None
-    request = validate(Submit, parse_request(value))
+    given = {name: item for name, item in fields.items() if item is not None}
+    request = validate(Submit, parse_request(as_json(given)))
     if isinstance(job_id, GeneratedId):
         return request.model_copy(update={"id": job_id})
     inherited = _inherited(env)
     compared = {name: v for name, v in request.env.items() if name not in inherited or _is_lasting(name)}
     return request.model_copy(update={"env_digest": env_digest(request, compared, inherited)})
+
+
+def as_json(fields: Mapping[str, object]) -> bytes:
+    try:
+        return orjson.dumps(fields, default=os.fspath)
+    except orjson.JSONEncodeError:
+        raise BadInput(
+            "the request holds something that is not UTF-8 text or a plain number; remove it"
+        ) from None
 
 
 def _inherited(env: Mapping[str, str]) -> set[str]:

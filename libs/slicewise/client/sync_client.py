@@ -1,20 +1,42 @@
 """Submit and watch jobs, from ordinary code."""
 
 import asyncio
+import inspect
 import os
 import threading
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Sequence
-from typing import Any, Self, TypeVar, Unpack
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from functools import wraps
+from types import GenericAlias
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args
 
-from slicewise.client.async_client import AsyncClient, Jobs
-from slicewise.client.changes import Changes
-from slicewise.client.operations import TermChanges
-from slicewise.client.submission import JobOptions
-from slicewise.events.inbox import Slowdown
-from slicewise.events.status import Job, Node, Rejected, Tenant, Workload
-from slicewise.events.telemetry import LogChunk
+from slicewise.client.async_client import AsyncClient
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._run(method(self._client, *args, **kwargs))
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[AsyncClient, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate["Client", P], Iterator[T]]:
+    @wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        return self._iterate(method(self._client, *args, **kwargs))
+
+    # For `help()` and the reference, which would otherwise promise an asynchronous generator.
+    signature = inspect.signature(method)
+    items = GenericAlias(Iterator, get_args(signature.return_annotation)[0])
+    vars(call)["__signature__"] = signature.replace(return_annotation=items)
+    return call
 
 
 class Client:
@@ -41,89 +63,32 @@ class Client:
             self._thread.join()
             self._loop.close()
 
-    def submit(self, command: Sequence[str], **options: Unpack[JobOptions]) -> Job:
-        return self._run(self._client.submit(command, **options))
-
-    def submit_array(self, command: Sequence[str], size: int, **options: Unpack[JobOptions]) -> list[Job]:
-        return self._run(self._client.submit_array(command, size, **options))
-
-    def acts_for_another(self) -> bool:
-        return self._run(self._client.acts_for_another())
-
-    def job(self, job: Job | str) -> Job:
-        return self._run(self._client.job(job))
-
-    def find(self, job: Job | str, *, whole_id: bool = False) -> list[Job]:
-        return self._run(self._client.find(job, whole_id=whole_id))
-
-    def jobs(self) -> list[Job]:
-        return self._run(self._client.jobs())
-
-    def watch(self, job: Job | str) -> Iterator[Job]:
-        return self._iterate(self._client.watch(job))
-
-    def wait(self, job: Job | str, timeout_s: float | None = None) -> Job:
-        return self._run(self._client.wait(job, timeout_s))
-
-    def wait_all(self, jobs: Jobs, timeout_s: float | None = None) -> list[Job]:
-        return self._run(self._client.wait_all(jobs, timeout_s))
-
-    def wait_until(
-        self, jobs: Jobs, is_done: Callable[[Job], bool], patience_s: float | None = None
-    ) -> list[Job]:
-        return self._run(self._client.wait_until(jobs, is_done, patience_s))
-
-    def cancel(self, job: Job | str) -> Job:
-        return self._run(self._client.cancel(job))
-
-    def cancel_all(self, job: Job | str) -> list[Job]:
-        return self._run(self._client.cancel_all(job))
-
-    def hold(self, job: Job | str) -> list[Job]:
-        return self._run(self._client.hold(job))
-
-    def release(self, job: Job | str) -> list[Job]:
-        return self._run(self._client.release(job))
-
-    def reprioritise(self, job: Job | str, priority: int) -> list[Job]:
-        return self._run(self._client.reprioritise(job, priority))
-
-    def explain(self, job: Job | str) -> Job:
-        return self._run(self._client.explain(job))
-
-    def logs(
-        self, job: Job | str, *, follow: bool = False, attempt: int | None = None, member: int | None = None
-    ) -> Iterator[LogChunk]:
-        return self._iterate(self._client.logs(job, follow=follow, attempt=attempt, member=member))
-
-    def nodes(self) -> list[Node]:
-        return self._run(self._client.nodes())
-
-    def workloads(self) -> list[Workload]:
-        return self._run(self._client.workloads())
-
-    def tenants(self) -> list[Tenant]:
-        return self._run(self._client.tenants())
-
-    def set_terms(self, tenant: str, **changes: Unpack[TermChanges]) -> Tenant:
-        return self._run(self._client.set_terms(tenant, **changes))
-
-    def set_slowdowns(self, slowdowns: Sequence[Slowdown]) -> None:
-        self._run(self._client.set_slowdowns(slowdowns))
-
-    def drain(
-        self, node: str, *, gpu: int | str | None = None, reason: str | None = None, evict: bool = False
-    ) -> Node:
-        return self._run(self._client.drain(node, gpu=gpu, reason=reason, evict=evict))
-
-    def resume(self, node: str, *, gpu: int | str | None = None) -> Node:
-        return self._run(self._client.resume(node, gpu=gpu))
-
-    def changes(self) -> Iterator[Changes]:
-        return self._iterate(self._client.changes())
-
-    def rejected(self) -> list[Rejected]:
-        return self._run(self._client.rejected())
+    submit = _blocking(AsyncClient.submit)
+    submit_array = _blocking(AsyncClient.submit_array)
+    acts_for_another = _blocking(AsyncClient.acts_for_another)
+    job = _blocking(AsyncClient.job)
+    find = _blocking(AsyncClient.find)
+    jobs = _blocking(AsyncClient.jobs)
+    watch = _iterating(AsyncClient.watch)
+    wait = _blocking(AsyncClient.wait)
+    wait_all = _blocking(AsyncClient.wait_all)
+    wait_until = _blocking(AsyncClient.wait_until)
+    cancel = _blocking(AsyncClient.cancel)
+    cancel_all = _blocking(AsyncClient.cancel_all)
+    hold = _blocking(AsyncClient.hold)
+    release = _blocking(AsyncClient.release)
+    reprioritise = _blocking(AsyncClient.reprioritise)
+    explain = _blocking(AsyncClient.explain)
+    logs = _iterating(AsyncClient.logs)
+    nodes = _blocking(AsyncClient.nodes)
+    workloads = _blocking(AsyncClient.workloads)
+    tenants = _blocking(AsyncClient.tenants)
+    set_terms = _blocking(AsyncClient.set_terms)
+    set_slowdowns = _blocking(AsyncClient.set_slowdowns)
+    drain = _blocking(AsyncClient.drain)
+    resume = _blocking(AsyncClient.resume)
+    changes = _iterating(AsyncClient.changes)
+    rejected = _blocking(AsyncClient.rejected)
 
     def _run(self, call: Coroutine[Any, Any, T]) -> T:
         future = asyncio.run_coroutine_threadsafe(call, self._loop)

@@ -12,7 +12,7 @@ from slicewise.events.status import Job
 ANSWER_TIMEOUT_S: float = 5
 EXPLAIN_TIMEOUT_S: float = 2
 READ_BACK_TIMEOUT_S = 30
-QUIET_S = 60
+READ_TIMEOUT_S = 60
 
 
 async def first_change(feed: Feed[E], is_answer: Callable[[E], bool], timeout_s: float) -> E | None:
@@ -25,7 +25,7 @@ async def first_change(feed: Feed[E], is_answer: Callable[[E], bool], timeout_s:
 
 
 async def answers(feed: Feed[Job], jobs: Sequence[Job]) -> list[Job]:
-    """What the pool first says of jobs just sent. Patience starts afresh with each answer."""
+    """What the pool first says of jobs just sent. The timeout starts afresh with each answer."""
     known = {job.key: job for job in jobs}
     awaited, deadline_s = set(known), time.monotonic() + ANSWER_TIMEOUT_S
     while awaited and (left_s := deadline_s - time.monotonic()) > 0:
@@ -58,5 +58,5 @@ async def settled(
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 while awaited:
-                    update((await feed.changes(QUIET_S)).values())
+                    update((await feed.changes(READ_TIMEOUT_S)).values())
     return list(known.values())

@@ -1,6 +1,7 @@
 """Events to JSON and back, with errors in words that a user can act on."""
 
 import re
+from codecs import BOM_UTF8
 from typing import Any, Generic, TypeVar, get_args
 
 import orjson
@@ -11,7 +12,6 @@ from slicewise.errors import BadInput, suggest
 from slicewise.estimate.run import ModelRun
 from slicewise.events.base import VERSION, Event, digest
 from slicewise.events.requests import MAX_NESTING, MAX_REQUEST_BYTES, Request, Submit
-from slicewise.files.text import decode as decode_text
 from slicewise.repeats import env_suffix
 
 E = TypeVar("E", bound=Event)
@@ -55,14 +55,14 @@ class Decoder(Generic[E]):
 
 
 def parse_request(value: bytes | None) -> dict[str, Any]:
-    """A request's fields, unchecked. Editors' byte-order marks and UTF-16 are accepted."""
+    """A request's fields, unchecked."""
     if value and len(value) > MAX_REQUEST_BYTES:
         raise BadInput(
             f"the request has {len(value):,} bytes, over the limit of {MAX_REQUEST_BYTES:,}; "
             "keep large data in files, or send less of the environment"
         )
-    fields = _parse_object(text := decode_text(value or b""))
-    if text.count("{") + text.count("[") > MAX_NESTING:
+    fields = _parse_object(data := (value or b"").removeprefix(BOM_UTF8))
+    if data.count(b"{") + data.count(b"[") > MAX_NESTING:
         _check_nesting(fields)
     return fields
 
@@ -98,12 +98,13 @@ def validate(model: type[E], fields: dict[str, Any]) -> E:
         raise BadInput("; ".join(_describe(model, p) for p in problems[:_MAX_PROBLEMS])) from None
 
 
-def _parse_object(text: bytes | str) -> dict[str, Any]:
+def _parse_object(data: bytes) -> dict[str, Any]:
     try:
-        fields = orjson.loads(text)
+        fields = orjson.loads(data)
     except orjson.JSONDecodeError as error:
         raise BadInput(
-            f"not valid JSON ({error.msg}, at character {error.pos}); send one JSON object per message"
+            f"not valid JSON ({error.msg}, at character {error.pos}); "
+            "send one JSON object per message, in UTF-8"
         ) from None
     if not isinstance(fields, dict):
         raise BadInput('not a JSON object; send one such as {"command": ["python", "train.py"]}')

@@ -5,7 +5,6 @@ import re
 import orjson
 
 from slicewise.events.status import Rejected
-from slicewise.files.text import decode as decode_text
 
 WITHHELD = "[withheld]"
 MAX_COPY_CHARACTERS = 64 * 1024
@@ -27,7 +26,10 @@ def rejection(value: bytes | None, origin: str, time_s: float, cause: str) -> Re
 
 def redact(value: bytes | None) -> str:
     """The message as text, less whatever is or may be meant as an environment."""
-    text = decode_text((value or b"")[: 16 * MAX_COPY_CHARACTERS])
+    text = (value or b"")[: 16 * MAX_COPY_CHARACTERS].decode("utf-8-sig", "replace")
+    # UTF-16 has a NUL beside each letter, so no pattern would find the secrets in it.
+    if "\0" in text:
+        return WITHHELD
     try:
         fields = orjson.loads(text)
     except orjson.JSONDecodeError:

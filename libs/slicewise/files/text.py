@@ -1,6 +1,6 @@
 """Text files as editors and spreadsheets save them, and small files that must survive a crash."""
 
-import codecs
+import json
 import os
 from pathlib import Path
 
@@ -10,13 +10,9 @@ MAX_FILE_BYTES = 512 * 2**20
 
 
 def decode(data: bytes) -> str:
-    """UTF-8 or UTF-16, with or without a byte-order mark; failing those, the Windows code page."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
+    """A user's file: UTF-8 or UTF-16, with or without a byte-order mark, or else Excel's code page."""
     try:
-        return data.decode("utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         return data.decode("cp1252", "replace")
 

@@ -92,11 +92,11 @@ def _read_token(url: str) -> str:
     """Never from a flag, which `ps` and the shell's history would show."""
     from getpass import getpass
 
-    from slicewise.files.text import decode
     from slicewise.identity.logins import MAX_TOKEN_FILE_BYTES, checked_token
 
     if not sys.stdin.isatty():
-        return checked_token(decode(sys.stdin.buffer.read(MAX_TOKEN_FILE_BYTES)), "standard input")
+        text = sys.stdin.buffer.read(MAX_TOKEN_FILE_BYTES).decode("utf-8-sig", "replace")
+        return checked_token(text, "standard input")
     return checked_token(getpass(f"Token for {url}: "), "your answer")
 
 

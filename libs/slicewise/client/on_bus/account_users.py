@@ -30,7 +30,7 @@ async def check_user(
         raise BadInput(f"this machine has no user {user!r}; add it first, or give a UID")
     is_kept = before and is_same_user(before.user, user) and not isinstance(before, UnreadableAccount)
     if before and not (is_kept or changes.take_over_jobs):
-        await _check_nothing_passes(link, before)
+        await _check_no_jobs_change_user(link, before)
     if not user or changes.share_user or (is_kept and before and not before.removed):
         return
     for other in stored.values():
@@ -42,7 +42,7 @@ async def check_user(
             )
 
 
-async def _check_nothing_passes(link: BusLink, before: Account) -> None:
+async def _check_no_jobs_change_user(link: BusLink, before: Account) -> None:
     name = before.name
     if before.removed and await _has_left_anything(link, name):
         raise BadInput(

@@ -72,8 +72,8 @@ class BusBackend:
             return list(jobs)
         await publish(await self._link.bus(), [request])
         # The pool publishes every job of an array again, which takes a while.
-        patience_s = waiting.ANSWER_TIMEOUT_S * (1 + len(jobs) // 2000)
-        return await waiting.settled(self.follow_jobs(jobs), jobs, _shows(request), patience_s)
+        timeout_s = waiting.ANSWER_TIMEOUT_S * (1 + len(jobs) // 2000)
+        return await waiting.settled(self.follow_jobs(jobs), jobs, _is_applied(request), timeout_s)
 
     def follow_jobs(self, jobs: Sequence[Job] | None) -> Following[Job]:
         return self._views.jobs.follow(self._scope if jobs is None else {job.key for job in jobs})
@@ -112,7 +112,6 @@ class BusBackend:
         return sorted(await self._views.workloads.rows(self._scope), key=lambda workload: workload.updated_s)
 
     async def tenants(self) -> list[Tenant]:
-        await self._link.require(topics.TENANTS.name)
         found = map(operations.up_to_now, await self._views.tenants.rows(self._scope))
         return sorted(found, key=lambda tenant: (tenant.pool, tenant.name))
 
@@ -123,7 +122,6 @@ class BusBackend:
 
     async def set_terms(self, tenant: str, changes: TermChanges) -> Tenant:
         bus = await self._link.bus_with_pool(pool := self._scope.home[0])
-        await self._link.require(topics.TENANTS.name)
         async with self._views.tenants.follow({key := f"{pool}/{tenant}"}) as feed:
             known = (await feed.present()).get(key)
             event = operations.terms_event(pool, tenant, known.terms if known else Terms(), changes)
@@ -140,7 +138,6 @@ class BusBackend:
 
     async def set_slowdowns(self, slowdowns: Sequence[Slowdown]) -> None:
         bus = await self._link.bus_with_pool(pool := self._scope.home[0])
-        await self._link.require(topics.TENANTS.name)
         await publish(bus, operations.slowdown_events(pool, slowdowns))
 
     async def drain(self, node: str, gpu: int | str | None, reason: str | None, evict: bool) -> Node:
@@ -187,7 +184,7 @@ class BusBackend:
         return job
 
 
-def _shows(request: Control) -> Callable[[Job], bool]:
+def _is_applied(request: Control) -> Callable[[Job], bool]:
     if isinstance(request, Cancel):
         return lambda job: job.reason.startswith("stopping: cancelled")
     # An operator's change also binds the tenant, even where the job looks the same.

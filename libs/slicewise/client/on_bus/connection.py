@@ -38,7 +38,7 @@ class BusLink:
         return self._opened
 
     async def bus_with_pool(self, pool: str) -> Bus:
-        """Patient, since a script may submit the moment after it has started the services."""
+        """It retries for a while, since a script may submit just after it has started the services."""
         deadline_s = time.monotonic() + waiting.ANSWER_TIMEOUT_S
         while pool not in topics.pools_in(self._topics):
             try:
@@ -50,14 +50,19 @@ class BusLink:
         return await self.bus()
 
     async def sealer(self, pool: str) -> "Sealer":
-        """Patient in the same way. The key stays on the bus while the services are stopped."""
+        """It retries in the same way. The key stays on the bus while the services are stopped."""
         # Only a submit pays for loading NaCl.
         from slicewise.bus.keys import PoolKeys
 
         keys = self._keys = self._keys or PoolKeys()
-        await self.require(topics.KEYS.name)
+        bus = await self.bus()
+        if topics.KEYS.name not in self._topics and topics.KEYS.name not in await bus.topics():
+            raise Unavailable(
+                f"the bus at {bus.address} has no topic {topics.KEYS.name}, so its services are of an "
+                "earlier release; upgrade and restart them"
+            )
         deadline_s = time.monotonic() + waiting.ANSWER_TIMEOUT_S
-        while not (found := await keys.of(await self.bus(), pool)):
+        while not (found := await keys.of(bus, pool)):
             if time.monotonic() > deadline_s:
                 raise Unavailable(
                     f"pool {pool} has no key to seal the environment with; start its placement service, "
@@ -65,17 +70,6 @@ class BusLink:
                 )
             await asyncio.sleep(0.1)
         return found
-
-    async def require(self, topic: str) -> None:
-        """Services that have not made it would set aside what operators send."""
-        bus = await self.bus()
-        if topic not in self._topics:
-            self._topics = await bus.topics()
-        if topic not in self._topics:
-            raise Unavailable(
-                f"the bus at {bus.address} has no topic {topic}, so its services are of an "
-                "earlier release; upgrade and restart them"
-            )
 
     async def _find_pool(self, pool: str) -> None:
         bus = await self.bus()

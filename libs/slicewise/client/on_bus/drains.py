@@ -41,8 +41,8 @@ async def resume(bus: Bus, view: View[Node], node: Node, gpu: int | str | None) 
 
     def is_resumed(found: Node) -> bool:
         # A cordon is lifted by the node's agent, which a silent node cannot do.
-        barred = (g.drained or (g.cordoned and found.state == "ready") for g in _gpus(found, request.gpu))
-        return not any(barred) and bool(request.gpu or not found.drained)
+        blocked = (g.drained or (g.cordoned and found.state == "ready") for g in _gpus(found, request.gpu))
+        return not any(blocked) and bool(request.gpu or not found.drained)
 
     return await _send(bus, view, request, is_resumed)
 

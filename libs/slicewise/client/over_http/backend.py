@@ -1,13 +1,9 @@
 """The backend for those who have a gateway's token, or come through its Unix socket."""
 
 import os
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
-from typing import Any
+from collections.abc import AsyncGenerator, Container, Sequence
+from contextlib import aclosing, suppress
 from urllib.parse import quote
-
-import orjson
-from pydantic import ValidationError
 
 from slicewise.client import operations
 from slicewise.client.backend import MAX_FOLLOWED_IDS, Following, Scope, request_json
@@ -16,7 +12,7 @@ from slicewise.client.on_bus.views import EVERYTHING
 from slicewise.client.operations import TermChanges
 from slicewise.client.over_http.connection import Connection, Parameters
 from slicewise.client.over_http.feed import following
-from slicewise.errors import BadInput
+from slicewise.client.submission import as_json
 from slicewise.events.base import Event, Terms
 from slicewise.events.codec import Decoder, E, validate
 from slicewise.events.inbox import Slowdown
@@ -26,19 +22,25 @@ from slicewise.events.telemetry import LogChunk
 from slicewise.identity.account_changes import AccountChanges, AccountSummary
 
 _PAGE_JOBS = 5000
-_JOB = Decoder[Job](Job)
 
 
-class _Page(Event):
-    """Read straight from the JSON, in half the time."""
-
+class _Jobs(Event):
     jobs: list[Job]
-    next: str | None
+    id: str = ""
+    """Of the job or array that was looked up."""
+    next: str | None = None
+    """The cursor of the next page."""
+
+
+class _NewToken(Event):
+    account: AccountSummary
+    token: str
 
 
 class GatewayBackend:
     def __init__(self, connection: Connection, scope: Scope) -> None:
         self._connection = connection
+        self._read = connection.read
         self._scope = scope
         self._where = {"pool": scope.pool, "tenant": scope.tenant}
         self.accounts = _Accounts(connection)
@@ -48,60 +50,47 @@ class GatewayBackend:
 
     async def submit(self, request: Submit) -> list[Job]:
         body = request_json(request, "pool", "tenant")
-        answer = await self._connection.call("POST", "/jobs", self._where, body, until_up=True)
-        return _each(Job, answer["jobs"])
+        return (await self._read(_Jobs, "POST", "/jobs", self._where, body, until_up=True)).jobs
 
     async def find(self, job: Job | str) -> Named:
         if isinstance(job, str):
-            answer = await self._connection.call("GET", "/find", self._where | {"name": job})
-            return Named(answer["id"], _each(Job, answer["jobs"]))
-        try:
-            answer = await self._connection.call("GET", f"/jobs/{_step(job.id)}", _home(job))
-        except NotFound:
-            return Named(job.id, [job])
-        return Named(job.id, [validate(Job, answer)])
+            found = await self._read(_Jobs, "GET", "/find", self._where | {"name": job})
+            return Named(found.id, found.jobs)
+        with suppress(NotFound):
+            job = await self._read(Job, "GET", f"/jobs/{_quoted(job.id)}", _owner(job))
+        return Named(job.id, [job])
 
     async def jobs(self) -> list[Job]:
         jobs: list[Job] = []
         cursor = None
         while True:
             asked = self._where | {"limit": _PAGE_JOBS, "cursor": cursor}
-            try:
-                page = _Page.model_validate_json(await self._connection.fetch("GET", "/jobs", asked))
-            except ValidationError:
-                raise self._connection.stranger() from None
+            page = await self._read(_Jobs, "GET", "/jobs", asked)
             jobs += page.jobs
             if not (cursor := page.next):
                 return jobs
 
     async def ask(self, request: Control, jobs: Sequence[Job]) -> list[Job]:
-        body = _json(priority=request.priority) if isinstance(request, Reprioritise) else b""
-        answer = await self._connection.call(
-            "POST", f"/jobs/{request.id}/{request.type}", _home(request), body
-        )
-        return _each(Job, [answer] if isinstance(request, Explain) else answer["jobs"])
+        path = f"/jobs/{request.id}/{request.type}"
+        if isinstance(request, Explain):
+            return [await self._read(Job, "POST", path, _owner(request))]
+        body = as_json({"priority": request.priority}) if isinstance(request, Reprioritise) else b""
+        return (await self._read(_Jobs, "POST", path, _owner(request), body)).jobs
 
     def follow_jobs(self, jobs: Sequence[Job] | None) -> Following[Job]:
         if jobs is None:
-            return following(
-                self._connection.events("/events/jobs", self._where | {"finished": False}), _JOB, EVERYTHING
-            )
-        return following(
-            self._connection.events("/events/jobs", _naming(jobs)), _JOB, {job.key for job in jobs}
-        )
+            return self._follow("jobs", Job, self._where | {"finished": False})
+        return self._follow("jobs", Job, _stream_filter(jobs), {job.key for job in jobs})
 
     def follow_nodes(self) -> Following[Node]:
-        return following(
-            self._connection.events("/events/nodes", self._where), Decoder[Node](Node), EVERYTHING
-        )
+        return self._follow("nodes", Node, self._where)
 
     def follow_tenants(self) -> Following[Tenant]:
-        events = self._connection.events("/events/tenants", self._where)
-        return following(events, Decoder[Tenant](Tenant), EVERYTHING)
+        return self._follow("tenants", Tenant, self._where)
 
     async def logs(self, job: Job, follow: bool) -> AsyncGenerator[LogChunk, None]:
-        path, decode = f"/jobs/{_step(job.id)}/logs/events", Decoder[LogChunk](LogChunk)
-        async with aclosing(self._connection.events(path, {**_home(job), "follow": follow})) as events:
+        path, decode = f"/jobs/{_quoted(job.id)}/logs/events", Decoder[LogChunk](LogChunk)
+        async with aclosing(self._connection.events(path, {**_owner(job), "follow": follow})) as events:
             async for event in events:
                 if event.name == "end":
                     return
@@ -123,99 +112,80 @@ class GatewayBackend:
     async def set_terms(self, tenant: str, changes: TermChanges) -> Tenant:
         # JSON would turn a number that is not finite into null, which clears the term.
         operations.terms_event(self._scope.home[0], tenant, Terms(), changes)
-        answer = await self._connection.call(
-            "PATCH", f"/tenants/{tenant}/terms", self._where, _json(**changes)
-        )
-        return validate(Tenant, answer)
+        return await self._read(Tenant, "PATCH", f"/tenants/{tenant}/terms", self._where, as_json(changes))
 
     async def set_slowdowns(self, slowdowns: Sequence[Slowdown]) -> None:
         for event in operations.slowdown_events(self._scope.home[0], slowdowns):
-            await self._connection.call("POST", "/slowdowns", self._where, _json(slowdowns=event.slowdowns))
+            body = as_json({"slowdowns": event.slowdowns})
+            await self._connection.call("POST", "/slowdowns", self._where, body)
 
     async def drain(self, node: str, gpu: int | str | None, reason: str | None, evict: bool) -> Node:
-        body = _json(gpu=gpu, reason=reason, evict=evict)
-        return validate(
-            Node, await self._connection.call("POST", f"/nodes/{_step(node)}/drain", self._where, body)
-        )
+        body = as_json({"gpu": gpu, "reason": reason, "evict": evict})
+        return await self._read(Node, "POST", f"/nodes/{_quoted(node)}/drain", self._where, body)
 
     async def resume(self, node: str, gpu: int | str | None) -> Node:
-        body = _json(gpu=gpu)
-        return validate(
-            Node, await self._connection.call("POST", f"/nodes/{_step(node)}/resume", self._where, body)
-        )
+        body = as_json({"gpu": gpu})
+        return await self._read(Node, "POST", f"/nodes/{_quoted(node)}/resume", self._where, body)
 
     async def _list(self, name: str, model: type[E]) -> list[E]:
-        return _each(model, (await self._connection.call("GET", f"/{name}", self._where))[name])
+        answer = await self._connection.call("GET", f"/{name}", self._where)
+        return [validate(model, fields) for fields in answer[name]]
+
+    def _follow(
+        self, name: str, model: type[E], parameters: Parameters, keys: Container[str] = EVERYTHING
+    ) -> Following[E]:
+        return following(self._connection.events(f"/events/{name}", parameters), Decoder[E](model), keys)
 
 
 class _Accounts:
     def __init__(self, connection: Connection) -> None:
-        self._call = connection.call
+        self._call, self._read = connection.call, connection.read
 
     async def own_name(self) -> str | None:
-        name: str = (await self._call("GET", "/me", {}))["tenant"]
-        return name
+        return str((await self._call("GET", "/me", {}))["tenant"])
 
     async def all(self) -> list[AccountSummary]:
-        return _each(AccountSummary, (await self._call("GET", "/accounts", {}))["accounts"])
+        answer = await self._call("GET", "/accounts", {})
+        return [validate(AccountSummary, fields) for fields in answer["accounts"]]
 
     async def add(self, name: str, changes: AccountChanges) -> tuple[AccountSummary, str]:
-        return _issued(
-            await self._call(
-                "POST", "/accounts", {}, _json(name=name, **changes.model_dump(exclude_defaults=True))
-            )
-        )
+        body = as_json({"name": name, **changes.model_dump(exclude_defaults=True)})
+        new = await self._read(_NewToken, "POST", "/accounts", {}, body)
+        return new.account, new.token
 
     async def change(self, name: str, changes: AccountChanges) -> AccountSummary:
-        body = _json(**changes.model_dump(exclude_defaults=True))
-        answer = await self._call("PATCH", f"/accounts/{_step(name)}", {}, body)
-        return validate(AccountSummary, answer)
+        body = as_json(changes.model_dump(exclude_defaults=True))
+        return await self._read(AccountSummary, "PATCH", f"/accounts/{_quoted(name)}", {}, body)
 
     async def add_token(self, name: str) -> tuple[AccountSummary, str]:
-        return _issued(await self._call("POST", f"/accounts/{_step(name)}/tokens", {}))
+        new = await self._read(_NewToken, "POST", f"/accounts/{_quoted(name)}/tokens", {})
+        return new.account, new.token
 
     async def revoke(self, name: str, token_id: str | None) -> AccountSummary:
-        return validate(
-            AccountSummary, await self._call("DELETE", f"/accounts/{_step(name)}/tokens", {"id": token_id})
+        return await self._read(
+            AccountSummary, "DELETE", f"/accounts/{_quoted(name)}/tokens", {"id": token_id}
         )
 
     async def remove(self, name: str) -> None:
-        await self._call("DELETE", f"/accounts/{_step(name)}", {})
+        await self._call("DELETE", f"/accounts/{_quoted(name)}", {})
 
 
-def _issued(answer: dict[str, Any]) -> tuple[AccountSummary, str]:
-    return validate(AccountSummary, answer["account"]), answer["token"]
-
-
-def _each(model: type[E], found: list[dict[str, Any]]) -> list[E]:
-    return [validate(model, fields) for fields in found]
-
-
-def _home(about: Job | Control) -> Parameters:
+def _owner(about: Job | Control) -> Parameters:
     return {"pool": about.pool, "tenant": about.tenant}
 
 
-def _naming(jobs: Sequence[Job]) -> Parameters:
+def _stream_filter(jobs: Sequence[Job]) -> Parameters:
     """The narrowest stream that has all of these jobs."""
     ids = [job.id for job in jobs]
-    is_one_home = len({(job.pool, job.tenant) for job in jobs}) == 1
-    if is_one_home and len(ids) <= MAX_FOLLOWED_IDS:
-        return {**_home(jobs[0]), "id": ids}
+    has_one_owner = len({(job.pool, job.tenant) for job in jobs}) == 1
+    if has_one_owner and len(ids) <= MAX_FOLLOWED_IDS:
+        return {**_owner(jobs[0]), "id": ids}
     start = os.path.commonprefix(ids)  # noqa: RUF071
-    return {**(_home(jobs[0]) if is_one_home else {}), "start": start}
+    return {**(_owner(jobs[0]) if has_one_owner else {}), "start": start}
 
 
-def _step(name: str) -> str:
-    """One step of a path, which cannot lead to another route."""
+def _quoted(name: str) -> str:
+    """A name as part of a URL, which cannot lead to another route."""
     if "/" in name or not name.strip("."):
         raise NotFound(f"nothing has the name {name[:70]!r}; a name has letters, digits, '-' and '_'")
     return quote(name, safe="", errors="replace")
-
-
-def _json(**fields: object) -> bytes:
-    try:
-        return orjson.dumps(fields)
-    except orjson.JSONEncodeError:
-        raise BadInput(
-            "the request holds something that is not UTF-8 text or a plain number; remove it"
-        ) from None

@@ -1,4 +1,4 @@
-"""HTTP to a gateway: credentials, patience, and its errors as ours."""
+"""HTTP to a gateway: credentials, retries, and its errors as ours."""
 
 import asyncio
 import os
@@ -10,11 +10,13 @@ from typing import Any
 
 import httpx
 import orjson
+from pydantic import ValidationError
 
 from slicewise.client import waiting
 from slicewise.client.job_names import NotFound
-from slicewise.client.over_http.sse import EventReader, SentEvent
+from slicewise.client.over_http.sse import EventReader, ServerSentEvent
 from slicewise.errors import BadInput, SlicewiseError, Unavailable
+from slicewise.events.codec import E
 from slicewise.identity.logins import LOCAL_SOCKET, Login, check_encrypted, is_remote, socket_path
 from slicewise.identity.peers import server_uids
 
@@ -26,15 +28,15 @@ _FIRST_ORDINARY_UID = 1000
 Parameters = Mapping[str, Any]
 
 
-class _Passing(Unavailable):
+class _Transient(Unavailable):
     """It may work a moment later."""
 
 
-class _Unreachable(_Passing):
+class _Unreachable(_Transient):
     pass
 
 
-class _Throttled(_Passing):
+class _Throttled(_Transient):
     pass
 
 
@@ -50,44 +52,56 @@ class Connection:
         if client:
             await client.aclose()
 
-    async def call(
-        self, method: str, path: str, parameters: Parameters, body: bytes = b"", *, until_up: bool = False
-    ) -> Any:
+    async def call(self, method: str, path: str, parameters: Parameters, body: bytes = b"") -> Any:
         """The answer's JSON."""
-        return self._parsed(await self.fetch(method, path, parameters, body, until_up=until_up))
+        return self._parsed(await self._fetch(method, path, parameters, body, until_up=False))
 
-    async def fetch(
-        self, method: str, path: str, parameters: Parameters, body: bytes = b"", *, until_up: bool = False
-    ) -> bytes:
+    async def read(
+        self,
+        model: type[E],
+        method: str,
+        path: str,
+        query: Parameters,
+        body: bytes = b"",
+        until_up: bool = False,
+    ) -> E:
         """With `until_up` it waits a moment for a gateway that is not there yet."""
-        patience = _Patience(waiting.ANSWER_TIMEOUT_S)
+        try:
+            return model.model_validate_json(await self._fetch(method, path, query, body, until_up))
+        except ValidationError:
+            raise self._not_a_gateway() from None
+
+    async def _fetch(
+        self, method: str, path: str, parameters: Parameters, body: bytes, until_up: bool
+    ) -> bytes:
+        retries = _Retries(waiting.ANSWER_TIMEOUT_S)
         while True:
             try:
                 response = await self._send(method, path, parameters, body)
                 async with aclosing(response):
                     return await self._content(response)
-            except _Passing as error:
+            except _Transient as error:
                 if isinstance(error, _Unreachable) and not until_up:
                     raise
-                await patience.pause(error)
+                await retries.pause(error)
 
-    async def events(self, path: str, parameters: Parameters) -> AsyncGenerator[SentEvent, None]:
+    async def events(self, path: str, parameters: Parameters) -> AsyncGenerator[ServerSentEvent, None]:
         """For as long as they are wanted. A stream that breaks is resumed."""
-        position, patience = "", _Patience(waiting.ANSWER_TIMEOUT_S)
+        position, retries = "", _Retries(waiting.ANSWER_TIMEOUT_S)
         while True:
             try:
                 response = await self._send("GET", path, parameters, b"", position)
-                patience = _Patience(MAX_OUTAGE_S)
+                retries = _Retries(MAX_OUTAGE_S)
                 async with aclosing(response), aclosing(self._events_in(response)) as events:
                     async for event in events:
                         position = "" if event.name == "reset" else event.position or position
                         yield event
-            except _Passing as error:
-                await patience.pause(error)
+            except _Transient as error:
+                await retries.pause(error)
 
-    async def _events_in(self, response: httpx.Response) -> AsyncGenerator[SentEvent, None]:
+    async def _events_in(self, response: httpx.Response) -> AsyncGenerator[ServerSentEvent, None]:
         if not response.headers.get("content-type", "").startswith("text/event-stream"):
-            raise self.stranger()
+            raise self._not_a_gateway()
         reader = EventReader()
         with suppress(httpx.TransportError):
             async for received in response.aiter_bytes():
@@ -95,7 +109,7 @@ class Connection:
                     if event.name == "error":
                         raise self._error(self._parsed(event.data)["status"], event.data)
                     yield event
-        raise _Passing(f"the gateway at {self.url} broke off a stream")
+        raise _Transient(f"the gateway at {self.url} broke off a stream")
 
     async def _send(
         self, method: str, path: str, parameters: Parameters, body: bytes, position: str = ""
@@ -105,7 +119,7 @@ class Connection:
         request = client.build_request(
             method,
             f"/v1{path}",
-            params={name: _sendable(value) for name, value in parameters.items() if value is not None},
+            params={name: _query_value(value) for name, value in parameters.items() if value is not None},
             headers={name: value for name, value in headers.items() if value},
             content=body,
             extensions={"trace": self._check_server},
@@ -163,38 +177,38 @@ class Connection:
         except (ValueError, TypeError, KeyError):
             # A proxy may speak for a gateway that is down.
             return (
-                _Passing(f"{self.url} answers {status}; its gateway is down")
+                _Transient(f"{self.url} answers {status}; its gateway is down")
                 if status > 500
-                else self.stranger()
+                else self._not_a_gateway()
             )
-        kinds = {404: NotFound, 429: _Throttled, 503: _Passing}
+        kinds = {404: NotFound, 429: _Throttled, 503: _Transient}
         return kinds.get(status, BadInput if status < 500 else Unavailable)(message)
 
     def _parsed(self, content: bytes) -> Any:
         try:
             return orjson.loads(content or b"{}")
         except orjson.JSONDecodeError:
-            raise self.stranger() from None
+            raise self._not_a_gateway() from None
 
-    def stranger(self) -> Unavailable:
+    def _not_a_gateway(self) -> Unavailable:
         return Unavailable(f"what answers at {self.url} is not a slicewise gateway; check the address")
 
 
-class _Patience:
-    def __init__(self, patience_s: float) -> None:
-        self._patience_s = patience_s
+class _Retries:
+    def __init__(self, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
         self._began_s = time.monotonic()
         self._pause_s = 0.05
 
-    async def pause(self, error: _Passing) -> None:
-        patience_s = max(self._patience_s, MAX_THROTTLED_S if isinstance(error, _Throttled) else 0)
-        if time.monotonic() - self._began_s > patience_s:
+    async def pause(self, error: _Transient) -> None:
+        timeout_s = max(self._timeout_s, MAX_THROTTLED_S if isinstance(error, _Throttled) else 0)
+        if time.monotonic() - self._began_s > timeout_s:
             raise error
         self._pause_s = min(2 * self._pause_s, 2)
         await asyncio.sleep(self._pause_s)
 
 
-def _sendable(value: object) -> Any:
+def _query_value(value: object) -> Any:
     """An argument that is not UTF-8 names nothing, as the answer will say."""
     return value[:1000].encode(errors="replace").decode() if isinstance(value, str) else value
 
@@ -203,7 +217,7 @@ def _open(url: str, login: Login) -> httpx.AsyncClient:
     path, is_secure = socket_path(url), url.startswith("https:")
     # Streams stay open, and must not make other calls wait for a connection.
     options: dict[str, Any] = {
-        "verify": _trust(login, is_secure),
+        "verify": _tls_context(login, is_secure),
         "limits": httpx.Limits(max_keepalive_connections=8),
     }
     return httpx.AsyncClient(
@@ -216,7 +230,7 @@ def _open(url: str, login: Login) -> httpx.AsyncClient:
     )
 
 
-def _trust(login: Login, is_secure: bool) -> ssl.SSLContext:
+def _tls_context(login: Login, is_secure: bool) -> ssl.SSLContext:
     if not is_secure:
         # Loading the system's certificates takes longer than a request.
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -8,14 +8,14 @@ from typing import Generic
 import orjson
 
 from slicewise.client.backend import Feed
-from slicewise.client.over_http.sse import SentEvent
+from slicewise.client.over_http.sse import ServerSentEvent
 from slicewise.errors import BadInput
 from slicewise.events.codec import Decoder, E
 
 
 @asynccontextmanager
 async def following(
-    events: AsyncGenerator[SentEvent, None], decode: Decoder[E], keys: Container[str]
+    events: AsyncGenerator[ServerSentEvent, None], decode: Decoder[E], keys: Container[str]
 ) -> AsyncIterator[Feed[E]]:
     feed = _Feed(events, decode, keys)
     try:
@@ -27,7 +27,7 @@ async def following(
 
 class _Feed(Generic[E]):
     def __init__(
-        self, events: AsyncGenerator[SentEvent, None], decode: Decoder[E], keys: Container[str]
+        self, events: AsyncGenerator[ServerSentEvent, None], decode: Decoder[E], keys: Container[str]
     ) -> None:
         self._decode = decode
         self._keys = keys
@@ -35,7 +35,7 @@ class _Feed(Generic[E]):
         self._known: set[str] = set()
         self._unconfirmed: set[str] = set()
         """After a reset: what is gone, unless it is sent again."""
-        self._has_news = asyncio.Event()
+        self._has_changes = asyncio.Event()
         self._is_synced = False
         self.reading = asyncio.create_task(self._read(events))
 
@@ -49,22 +49,22 @@ class _Feed(Generic[E]):
         return {}
 
     async def _take(self) -> dict[str, E | None]:
-        await self._has_news.wait()
+        await self._has_changes.wait()
         if self.reading.done():
             self.reading.result()
-        self._has_news.clear()
+        self._has_changes.clear()
         changed, self._changed = self._changed, {}
         return changed
 
-    async def _read(self, events: AsyncGenerator[SentEvent, None]) -> None:
+    async def _read(self, events: AsyncGenerator[ServerSentEvent, None]) -> None:
         try:
             async with aclosing(events):
                 async for event in events:
                     self._apply(event)
         finally:
-            self._has_news.set()
+            self._has_changes.set()
 
-    def _apply(self, event: SentEvent) -> None:
+    def _apply(self, event: ServerSentEvent) -> None:
         match event.name:
             case "reset":
                 self._unconfirmed = set(self._known)
@@ -72,7 +72,7 @@ class _Feed(Generic[E]):
                 for key in list(self._unconfirmed):
                     self._put(key, None)
                 if self._changed or not self._is_synced:
-                    self._has_news.set()
+                    self._has_changes.set()
                 self._is_synced = True
             case "gone":
                 self._put(orjson.loads(event.data)["key"], None)
@@ -88,4 +88,4 @@ class _Feed(Generic[E]):
             self._unconfirmed.discard(key)
             (self._known.add if row else self._known.discard)(key)
             if self._is_synced:
-                self._has_news.set()
+                self._has_changes.set()

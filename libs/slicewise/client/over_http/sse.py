@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class SentEvent:
+class ServerSentEvent:
     name: str
     data: bytes
     position: str
@@ -18,7 +18,7 @@ class EventReader:
     def __init__(self) -> None:
         self._rest = b""
 
-    def events(self, received: bytes) -> Iterator[SentEvent]:
+    def events(self, received: bytes) -> Iterator[ServerSentEvent]:
         *blocks, self._rest = (self._rest + received).split(b"\n\n")
         for block in blocks:
             fields = {
@@ -26,4 +26,4 @@ class EventReader:
             }
             if b"data" in fields:
                 name, position = (fields.get(key, b"").decode(errors="replace") for key in (b"event", b"id"))
-                yield SentEvent(name, fields[b"data"], position)
+                yield ServerSentEvent(name, fields[b"data"], position)
