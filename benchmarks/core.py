@@ -30,8 +30,7 @@ from slicewise.events.inbox import (
     Need,
 )
 from slicewise.gpu.catalogue import CATALOGUE
-from slicewise_placement import changelog
-from slicewise_placement.core import PlacementCore
+from slicewise_placement import plugins
 from slicewise_placement.settings import PoolSettings
 
 MODEL = CATALOGUE["A100-80GB"].model
@@ -51,7 +50,7 @@ class Driver:
     """Keeps the number of jobs steady: whenever one ends, another arrives."""
 
     def __init__(self, case: Case) -> None:
-        self.core = PlacementCore(changelog.restore(PoolSettings(), {}, "epoch"))
+        self.core = plugins.restore(PoolSettings(), {}, "epoch")
         self._random = random.Random(case.seed)
         self._running: list[Start] = []
         self._submitted = self._events = 0
@@ -59,7 +58,7 @@ class Driver:
         for node in range(case.gpus // 4):
             gpus = tuple(GpuReport(f"GPU-{node}-{index}", index, MODEL) for index in range(4))
             self._handle(Inventory(pool=DEFAULT, node=f"node-{node}", incarnation=1, journal="j", gpus=gpus))
-        while len(self._running) < 0.7 * case.gpus / MEAN_SHARE or len(self.core.pool.waiting) < case.waiting:
+        while len(self._running) < 0.7 * case.gpus / MEAN_SHARE or len(self.core.waiting) < case.waiting:
             self._submit()
 
     def reset(self) -> None:
@@ -100,7 +99,7 @@ class Driver:
         self.all_s += took_s
         self.deciding_s += took_s if starts else 0
         if self._events % 500 == 0:
-            self.core.take_changes()
+            self.core.store.take_changes()
         for start in starts:
             self._running.append(start)
             self._handle(AttemptStarted(pool=DEFAULT, node=start.node, attempt=start.attempt, started_s=0))

@@ -12,9 +12,10 @@ from slicewise.events.base import DEFAULT
 from slicewise.events.commands import Start
 from slicewise.events.inbox import Admitted, AttemptEnded, AttemptStarted, GpuReport, Inventory, JobSpec, Need
 from slicewise.gpu.catalogue import CATALOGUE
-from slicewise_placement import changelog
+from slicewise_placement import plugins
 from slicewise_placement.core import PlacementCore
 from slicewise_placement.settings import PoolSettings
+from slicewise_placement.state import changelog
 
 _NODE = "retired"
 _JOBS_PER_BATCH = 1000
@@ -30,13 +31,16 @@ async def store_finished_jobs(address: str, jobs: int) -> None:
 
 
 def _changelog(jobs: int) -> Iterator[list[tuple[str, bytes | None]]]:
-    core, now_s = PlacementCore(changelog.restore(PoolSettings(), {}, "epoch")), time.time()
+    core, now_s = plugins.restore(PoolSettings(), {}, "epoch"), time.time()
     gpus = (GpuReport("GPU-0", 0, CATALOGUE["A100-80GB"].model),)
     core.handle(Inventory(pool=DEFAULT, node=_NODE, incarnation=1, journal="j", gpus=gpus), now_s)
     for number in range(1, jobs + 1):
         _run_job(core, f"old-{number}", f"workload-{number % 100}", now_s)
         if number % _JOBS_PER_BATCH == 0 or number == jobs:
-            yield [*changelog.entries(core.pool, core.take_changes()), changelog.meta_entry(core.pool)]
+            yield [
+                *changelog.entries(core.store, core.store.take_changes()),
+                changelog.meta_entry(core.store.meta),
+            ]
 
 
 def _run_job(core: PlacementCore, name: str, workload: str, now_s: float) -> None:

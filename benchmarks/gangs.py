@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from benchmarks.report import data_folder, print_markdown
 from slicewise.gpu.cluster import parse_cluster
-from slicewise_placement.settings import Order, PoolSettings
-from slicewise_placement.views import node_view
+from slicewise_placement.settings import PoolSettings
 from slicewise_sim.engine.modelled import ModelledJob
 from slicewise_sim.engine.simulation import Scenario, Simulation
 from slicewise_sim.engine.world import Drift
@@ -29,7 +28,7 @@ class Run(NamedTuple):
     slowdowns: str | None
     restart_s: float = 30
     moves: bool = True
-    order: Order = "fifo"
+    order: str = "fifo"
     learns: bool = False
     shows_clocks: bool = True
     penalty: float | None = None
@@ -137,7 +136,7 @@ def by_penalty(runs: Runs) -> None:
 
 def by_order(runs: Runs) -> None:
     rows = []
-    pairs: list[tuple[str, Order]] = [("packed", "fifo"), ("packed", "las"), ("default", "default")]
+    pairs: list[tuple[str, str]] = [("packed", "fifo"), ("packed", "las"), ("default", "default")]
     for slowdowns in (FILES[0], None):
         for policy, order in pairs:
             found = runs[Run(policy, slowdowns, order=order)]
@@ -164,10 +163,13 @@ def drift_s(gpus: int, shows_clocks: bool, seed: int) -> tuple[float, float]:
     drifts = [Drift(slow_s, "node-0", 1, 2), Drift(well_s, "node-0", 1, 1)]
     scenario = Scenario(parse_cluster("2x4xV100-32GB"), seed=seed, shows_clocks=shows_clocks, drifts=drifts)
     simulation, named = Simulation(scenario, jobs), {}
-    pool = simulation.placement.pool
+    core = simulation.placement
     for time_s in range(slow_s, end_s, 10):
         simulation.at(
-            time_s, lambda: named.update({len(named): bool(node_view(pool, "node-0").gpus[1].slow)})
+            time_s,
+            lambda: named.update(
+                {len(named): bool(core.views.node(core.store.nodes["node-0"]).gpus[1].slow)}
+            ),
         )
     simulation.run()
     times_s = [slow_s + 10 * number for number, slow in named.items() if slow]

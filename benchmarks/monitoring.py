@@ -11,9 +11,9 @@ from functools import partial
 from benchmarks.core import Case, Driver
 from benchmarks.report import print_markdown
 from slicewise.bus.runner import configure_logging
-from slicewise_placement.metrics import PoolMetrics
-from slicewise_placement.shell import log_steps
-from slicewise_placement.steps import Follower
+from slicewise_placement.shell.metrics import PoolMetrics
+from slicewise_placement.shell.service import log_steps
+from slicewise_placement.shell.steps import StepFinder
 
 GPUS = 10_000
 BATCHES = 40
@@ -28,8 +28,8 @@ def cpu_s(action: Callable[[], object]) -> float:
 
 def main() -> None:
     driver, metrics = Driver(Case(GPUS, 0, 1)), PoolMetrics("default")
-    pool = metrics.pool = driver.core.pool
-    follower, counting_s, logging_s, lines = Follower(pool), 0.0, 0.0, 0
+    metrics.core, pool = driver.core, driver.core.store
+    follower, counting_s, logging_s, lines = StepFinder(pool.jobs, pool.meta), 0.0, 0.0, 0
     with tempfile.TemporaryFile("w") as file, redirect_stderr(file):
         configure_logging(logging.DEBUG)
         for _ in range(BATCHES):

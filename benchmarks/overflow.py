@@ -8,7 +8,9 @@ from itertools import product
 from benchmarks.report import print_markdown
 from slicewise.gpu.cluster import parse_cluster
 from slicewise.paging import ACCESS_CLASSES
+from slicewise_placement import plugins
 from slicewise_placement.settings import PoolSettings
+from slicewise_placement.sizing.learned import LearnedSizing
 from slicewise_sim.engine.modelled import Curve, ModelledJob
 from slicewise_sim.engine.simulation import Scenario, Simulation
 
@@ -18,6 +20,13 @@ JOBS, WORKLOADS = 400, 40
 SEEDS = (1, 2, 3, 4, 5)
 WAYS = ("always restart", "always overflow", "choose")
 LOADS = (0.5, 0.9, 1.3)
+
+
+class AlwaysOverflow(LearnedSizing):
+    weighs_overflow = False
+
+
+plugins.SIZINGS["always-overflow"] = AlwaysOverflow
 
 
 def workload(seed: int, load: float, *, declares: bool, oversubscribe: bool) -> list[ModelledJob]:
@@ -42,7 +51,8 @@ def workload(seed: int, load: float, *, declares: bool, oversubscribe: bool) -> 
 
 def mean_completion_s(declares: bool, load: float, way: str, seed: int) -> float:
     jobs = workload(seed, load, declares=declares, oversubscribe=way != WAYS[0])
-    scenario = Scenario(CLUSTER, PoolSettings(restart="early", always_overflow=way == WAYS[1]), seed=seed)
+    sizing = "always-overflow" if way == WAYS[1] else "default"
+    scenario = Scenario(CLUSTER, PoolSettings(restart="early", sizing=sizing), seed=seed)
     figures = Simulation(scenario, jobs).run().figures()
     assert figures["succeeded"] == JOBS
     return figures["mean_completion_s"] or 0

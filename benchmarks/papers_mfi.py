@@ -9,8 +9,9 @@ from itertools import product
 
 from benchmarks.report import print_markdown
 from slicewise.gpu.cluster import parse_cluster
-from slicewise_placement.policies import BUILT_IN, Choice, Policy, SliceSearch
-from slicewise_placement.seats import Seat
+from slicewise_placement import plugins
+from slicewise_placement.cluster.gpus import Gpu
+from slicewise_placement.policies import Choice, Policy, SliceSearch
 from slicewise_placement.settings import PoolSettings
 from slicewise_sim.engine.modelled import ModelledJob
 from slicewise_sim.engine.simulation import MUST_BEGIN_WITHIN_S, Scenario, Simulation
@@ -33,23 +34,23 @@ WHY_THEY_DIFFER = (
     "GPU for the largest profile. One that packs, and looks only at legal starts, does neither."
 )
 
-_RANKS: dict[str, Callable[[Seat, Seat | None], int]] = {
-    "first-fit": lambda seat, last: 0,
-    "round-robin": lambda seat, last: last is not None and seat.order <= last.order,
-    "best-fit": lambda seat, last: -seat.mask.bit_count(),
-    "worst-fit": lambda seat, last: seat.mask.bit_count(),
+_RANKS: dict[str, Callable[[Gpu, Gpu | None], int]] = {
+    "first-fit": lambda gpu, last: 0,
+    "round-robin": lambda gpu, last: last is not None and gpu.order <= last.order,
+    "best-fit": lambda gpu, last: -gpu.mask.bit_count(),
+    "worst-fit": lambda gpu, last: gpu.mask.bit_count(),
 }
 
 
 def gpu_first(baseline: str, search: SliceSearch) -> Choice | None:
     """Takes a GPU by its number of free memory slices, and only then looks for a legal start on it."""
-    kind, last = search.option.kind, search.recent.last_seat()
+    group, last = search.option.group, search.recent.last_gpu()
     most_busy = search.model.memory_slices - search.option.profiles[0].size
-    roomy = (seat for seat in kind.each(kind.usable) if seat.mask.bit_count() <= most_busy)
-    seat = min(roomy, key=lambda seat: _RANKS[baseline](seat, last))
-    free = [slice_ for slice_, bits in search.option.placements.items() if not bits & seat.mask]
+    roomy = (gpu for gpu in group.each(group.usable) if gpu.mask.bit_count() <= most_busy)
+    gpu = min(roomy, key=lambda gpu: _RANKS[baseline](gpu, last))
+    free = [slice_ for slice_, bits in search.option.placements.items() if not bits & gpu.mask]
     # Large profiles can start only low, so the two baselines that weigh GPUs also keep out of their way.
-    return Choice((seat,), free[-1 if baseline in ("best-fit", "worst-fit") else 0]) if free else None
+    return Choice((gpu,), free[-1 if baseline in ("best-fit", "worst-fit") else 0]) if free else None
 
 
 GPU_FIRST = {f"{name}, GPU first": Policy(partial(gpu_first, name), passing="free") for name in _RANKS}
@@ -72,7 +73,7 @@ def arrivals(mix: str, leave: bool, seed: int) -> list[ModelledJob]:
 
 def acceptance(case: tuple[str, str, bool, int]) -> float:
     policy, mix, leave, seed = case
-    BUILT_IN.update(GPU_FIRST)
+    plugins.POLICIES.update(GPU_FIRST)
     scenario = Scenario(CLUSTER, PoolSettings(policy=policy), reject_when_full=True)
     return Simulation(scenario, arrivals(mix, leave, seed)).run().figures()["acceptance"] or 0
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.report import print_markdown
 from slicewise.gpu.cluster import parse_cluster
-from slicewise_placement.settings import PoolSettings, SizingName
+from slicewise_placement.settings import PoolSettings
 from slicewise_sim.engine.modelled import FLAT, Curve, ModelledJob
 from slicewise_sim.engine.simulation import Scenario, Simulation
 
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
     compute: tuple[float, float]
     duration_s: tuple[float, float]
     published: str = ""
-    sizing: SizingName = "declared"
+    sizing: str = "declared"
     """With any other, jobs declare the medium size that they begin with, and grow steadily to their peak."""
     knows_length: bool = False
     """MIGM knows the last iteration. Here a tight time limit says as much, for jobs that no slice slows."""

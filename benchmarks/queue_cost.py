@@ -26,8 +26,7 @@ from slicewise.events.inbox import (
 )
 from slicewise.gpu.catalogue import CATALOGUE
 from slicewise_admission.core import AdmissionCore, Incoming
-from slicewise_placement import changelog
-from slicewise_placement.core import PlacementCore
+from slicewise_placement import plugins
 from slicewise_placement.settings import PoolSettings
 
 MODEL = CATALOGUE["A100-80GB"].model
@@ -56,7 +55,7 @@ VARYING: dict[str, Callable[[int, int], dict[str, Any]]] = {
 
 class Driver:
     def __init__(self, nodes: int) -> None:
-        self._core = PlacementCore(changelog.restore(PoolSettings(), {}, "epoch"))
+        self._core = plugins.restore(PoolSettings(), {}, "epoch")
         self._running: deque[Start] = deque()
         self._events = 0
         host = HostReport("host", 64, 256 * 1024, LABELS, can_overflow=True)
@@ -84,7 +83,7 @@ class Driver:
             start = self._running.popleft()
             about: dict[str, Any] = {"pool": DEFAULT, "node": start.node, "attempt": start.attempt}
             self.handle(AttemptEnded(**about, outcome="succeeded", reason="", ended_s=1))
-        if self._core.pool.unfinished_in_all:
+        if self._core.index.unfinished:
             raise AssertionError("jobs wait while nothing runs")
 
 

@@ -4,11 +4,11 @@ import random
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from benchmarks.report import data_folder, print_markdown
 from slicewise.gpu.cluster import parse_cluster
-from slicewise_placement.settings import PoolSettings, SizingName
+from slicewise_placement.settings import PoolSettings
 from slicewise_sim.engine.simulation import Scenario, Simulation
 from slicewise_sim.readers.table import Table
 from slicewise_sim.readers.workload import read_workload
@@ -34,7 +34,7 @@ def figures(run: Run) -> dict[str, float]:
     if run.shuffle_seed:
         random.Random(run.shuffle_seed).shuffle(jobs)
     early = run.sizing == "early"
-    pool = PoolSettings(restart="early") if early else PoolSettings(sizing=cast(SizingName, run.sizing))
+    pool = PoolSettings(restart="early") if early else PoolSettings(sizing=run.sizing)
     result = Simulation(Scenario(CLUSTER, pool), jobs).run()
     return {name: value or 0 for name, value in result.figures().items()}
 

@@ -1,4 +1,4 @@
-"""What the dashboard and `slicewise top` both say of GPUs."""
+"""What the dashboard, `slicewise top` and the metrics all say of GPUs."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,13 +10,13 @@ MAX_NODE_AGE_S = 60
 
 
 def condition(node: Node, gpu: GpuStatus) -> tuple[str, str]:
-    """A word for the worst that is true of it, and why."""
+    """A word for its state, and why. An operator's drain comes first, since it makes the rest no news."""
+    if drained := gpu.drained or node.drained:
+        return "draining" if held_share(gpu) else "drained", "; ".join(filter(None, (drained, gpu.problem)))
     if node.state != "ready":
         return node.state, "its node is silent"
     if gpu.problem or gpu.cordoned:
         return "cordoned" if gpu.cordoned else "unusable", gpu.problem
-    if drained := gpu.drained or node.drained:
-        return "draining" if held_share(gpu) else "drained", drained
     return ("slow", gpu.slow) if gpu.slow else ("ready", "")
 
 

@@ -1,4 +1,4 @@
-"""The queue's order, put together from what pools publish of jobs and tenants."""
+"""The queue's order: the rule that placement uses, and the queue as pools publish it."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -7,16 +7,25 @@ from itertools import groupby
 
 from sortedcontainers import SortedList
 
+from slicewise.events.reasons import BY_TENANTS_TERMS
 from slicewise.events.status import Job, Tenant
 
-_Line = tuple[str, str]
-"""A pool and a tenant."""
-_Entry = tuple[bool, tuple[float, ...], str]
-"""Whether it is out of the queue, its rank, and its key."""
+Turn = tuple[float, ...]
+"""The lower goes first."""
+_Line = tuple[str, str, float]
+"""A pool, a tenant, and the GPUs that its jobs want."""
+_Entry = tuple[bool, tuple[float, ...], str, bool]
+"""Whether it is out of the queue, its rank, its key, and whether it has a position."""
+_ROUNDING_GPUS = 1e-3
+
+
+def turn(rank: tuple[float, ...], share: float, is_reserving: bool, within_quota: bool) -> Turn:
+    """Jobs within quota, then priority, then the tenant that has had the least for its weight."""
+    return not within_quota, rank[0], not is_reserving, share, *rank[1:]
 
 
 class Queue:
-    """Every queued job. Tenants' turns are as of their last change, so close ones may be the other way."""
+    """Every queued job."""
 
     def __init__(self) -> None:
         self.reasons: Counter[str] = Counter()
@@ -30,8 +39,9 @@ class Queue:
         """A job that is gone or no longer queued leaves."""
         self._discard(key)
         if job and job.state == "queued":
-            line = job.pool, job.tenant
-            entry = not job.rank, job.rank or (-job.priority, job.submitted_s), key
+            line = job.pool, job.tenant, job.wanted_gpus
+            has_position = bool(job.rank) and job.reason_code not in BY_TENANTS_TERMS
+            entry = not job.rank, job.rank or (-job.priority, job.submitted_s), key, has_position
             self._lines[line].add(entry)
             self._filed[key] = line, entry, job.reason
             self.reasons[job.reason] += 1
@@ -39,10 +49,9 @@ class Queue:
     def in_order(self, tenants: Mapping[str, Tenant]) -> Iterator[tuple[int | None, str]]:
         """Positions and keys, pool by pool. Jobs that wait for more than their turn have no position."""
         for pool, lines in groupby(sorted(self._lines), key=lambda line: line[0]):
-            turns = [_turns(self._lines[line], tenants.get(f"{pool}/{line[1]}")) for line in lines]
-            for position, turn in enumerate(heapq.merge(*turns), start=1):
-                is_out, _, key = turn[-1]
-                yield None if is_out else position, key
+            turns = [_turns(self._lines[line], tenants.get(f"{pool}/{line[1]}"), line[2]) for line in lines]
+            for position, (*_, key, has_position) in enumerate(heapq.merge(*turns), start=1):
+                yield position if has_position else None, key
 
     def _discard(self, key: str) -> None:
         if key not in self._filed:
@@ -57,10 +66,13 @@ class Queue:
 
 
 def _turns(
-    line: SortedList[_Entry], tenant: Tenant | None
-) -> Iterator[tuple[bool, bool, float, float, _Entry]]:
-    """As placement has it: within quota, then priority, then the tenant that has had the least."""
-    borrows, share = True, 0.0
-    if tenant and tenant.share is not None:
-        borrows, share = tenant.held_gpus >= (tenant.terms.quota_gpus or 0), tenant.share
-    return ((entry[0], borrows, entry[1][0], share, entry) for entry in line)
+    line: SortedList[_Entry], tenant: Tenant | None, gpus: float
+) -> Iterator[tuple[bool, Turn, str, bool]]:
+    if not tenant or tenant.share is None:
+        return iter(line)
+    share, quota_gpus = tenant.share, tenant.terms.quota_gpus
+    within_quota = bool(quota_gpus and tenant.held_gpus + gpus <= quota_gpus + _ROUNDING_GPUS)
+    return (
+        (is_out, turn(rank, share, tenant.is_reserving, within_quota), key, has_position)
+        for is_out, rank, key, has_position in line
+    )

@@ -10,10 +10,10 @@ from typing import Any, get_args, get_type_hints
 import orjson
 
 from scripts.reference.markdown import page, paragraphs, table
-from slicewise.events import status
+from slicewise.events import reasons, status
 from slicewise.events.base import Place
 from slicewise.events.requests import Request
-from slicewise_placement.lifecycle import TRANSITIONS
+from slicewise_placement.state.phases import TRANSITIONS
 
 _READ = (
     *(status.Job, status.Attempt, Place, status.Decision, status.Standing),
@@ -23,7 +23,13 @@ _IMPLIED = ("type", "version")
 
 
 def render() -> str:
-    moves = (f"    {state} --> {then}" for state, following in TRANSITIONS.items() for then in following)
+    moves = (
+        f"    {phase.__name__} --> {then.__name__}" for phase, after in TRANSITIONS.items() for then in after
+    )
+    meanings = ((phase.__name__, phase.__doc__) for phase in TRANSITIONS)
+    sentences = (
+        (f"`{name}`", code.sentence.replace("|", "\\|")) for name, code in sorted(reasons.CODES.items())
+    )
     return page(
         "Events",
         "[`schemas/`](../../schemas) has these, and the events between services, as JSON Schema.",
@@ -32,7 +38,16 @@ def render() -> str:
         "jobs `tenant`; both default to `default`.",
         *(block for model in get_args(Request) for block in _request(model)),
         "## A job's states",
+        "Placement keeps a job in one of these phases. Its `state` is `queued` while it has no attempt, "
+        "`starting` or `running` while it has one, and at the end its result.",
         "\n".join(["```mermaid", "stateDiagram-v2", *moves, "```"]),
+        table(("Phase", "Means"), meanings),
+        "## Reasons",
+        "A job's `reason_code` and `reason_fields`, and the `code` and `fields` of a decision, say for "
+        "programs what the sentence says for people. Match on the code: sentences may change. The fields are "
+        "those in braces, less `detail`. `because` is the code of another reason, whose fields are added. "
+        "What an earlier release stored may have no code.",
+        table(("Code", "Sentence"), sentences),
         "## What clients read",
         "Times are Unix seconds. `--json` and the gateway give the same fields.",
         *(block for model in _READ for block in _status(model)),

@@ -17,10 +17,13 @@ _LIMITS = {
         ("A tenant's unfinished jobs in a pool (`--max-queued`)", "slicewise_cli.options.MAX_QUEUED"),
     ),
     "What a pool keeps": (
-        ("A finished job", "slicewise_placement.pool.KEEP_FINISHED_S"),
+        ("A finished job", "slicewise_placement.jobs.index.KEEP_FINISHED_S"),
         ("Finished jobs, and likewise workloads (`--keep-finished`)", "slicewise_cli.options.KEEP_FINISHED"),
-        ("A workload that no longer runs", "slicewise_placement.records.KEEP_WORKLOAD_S"),
-        ("A job's decisions: the first, and the latest", "slicewise_placement.pool.MAX_DECISIONS"),
+        ("A workload that no longer runs", "slicewise_placement.state.records.KEEP_WORKLOAD_S"),
+        (
+            "A job's decisions: the first, and the latest",
+            "slicewise_placement.jobs.transitions.MAX_DECISIONS",
+        ),
         ("Characters of a message's copy in `rejected`", "slicewise.events.redact.MAX_COPY_CHARACTERS"),
     ),
     "Each gateway": (

@@ -1,165 +1,272 @@
-"""The placement core: inbox events in, commands out. It has no I/O, clock or randomness."""
+"""The placement core: inbox events in, commands out. It has no I/O, clock or randomness.
+
+This is the one place that knows every part. It gives each what that needs, and each event to its handler.
+"""
 
 import heapq
-import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from slicewise.events import inbox
 from slicewise.events.base import Event
-from slicewise.units import format_duration
-from slicewise_placement import (
-    attempts,
-    claims,
-    control,
-    draining,
-    forecasts,
-    gates,
-    idleness,
-    intake,
-    learning,
-    membership,
-    orders,
-    retention,
-    speedups,
-    standing,
-    tenants,
-    thrashing,
-    variability,
-)
-from slicewise_placement.pool import Changes, Pool
-from slicewise_placement.records import JobRecord
-from slicewise_placement.scheduler import schedule
+from slicewise_placement.cluster.cluster import Cluster, within_reach
+from slicewise_placement.cluster.fit import Fit
+from slicewise_placement.cluster.nodes import Nodes
+from slicewise_placement.cluster.speeds import Speeds
+from slicewise_placement.handlers import idleness
+from slicewise_placement.handlers.attempts import Attempts
+from slicewise_placement.handlers.control import Control
+from slicewise_placement.handlers.draining import Draining
+from slicewise_placement.handlers.feasibility import Feasibility
+from slicewise_placement.handlers.forecasts import Forecasts
+from slicewise_placement.handlers.heartbeats import Heartbeats
+from slicewise_placement.handlers.intake import Intake
+from slicewise_placement.handlers.learning import Learning
+from slicewise_placement.handlers.membership import Membership
+from slicewise_placement.handlers.outcomes import Outcomes
+from slicewise_placement.handlers.retention import Retention
+from slicewise_placement.handlers.thrashing import Thrashing
+from slicewise_placement.handlers.variability import Variability
+from slicewise_placement.jobs.applier import Applier
+from slicewise_placement.jobs.commands import Commands
+from slicewise_placement.jobs.index import JobIndex
+from slicewise_placement.jobs.move_budget import MoveBudget
+from slicewise_placement.jobs.plans import Plan
+from slicewise_placement.jobs.transitions import Jobs
+from slicewise_placement.policies import Policy
+from slicewise_placement.queue.causes import Causes
+from slicewise_placement.queue.dependencies import Dependencies, oldest_first
+from slicewise_placement.queue.limits import Limits
+from slicewise_placement.queue.order import Order, strictest
+from slicewise_placement.queue.preemptible import PreemptibleJobs
+from slicewise_placement.queue.recent import Recent
+from slicewise_placement.queue.tenants import Tenants
+from slicewise_placement.queue.waiting import Waiting
+from slicewise_placement.queue.yielding import Yielding
+from slicewise_placement.rebalance.defragmentation import Defragmentation
+from slicewise_placement.rebalance.moves import Moves
+from slicewise_placement.rebalance.preemption import Preemption
+from slicewise_placement.rebalance.speedups import Speedups
+from slicewise_placement.rebalance.victims import Victims
+from slicewise_placement.schedule.nearest import Nearest
+from slicewise_placement.schedule.overflow import OverflowSearch
+from slicewise_placement.schedule.scheduler import Scheduler
+from slicewise_placement.schedule.search import Search
+from slicewise_placement.schedule.standing import Standings
+from slicewise_placement.settings import PoolSettings
+from slicewise_placement.sizing.base import Sizing
+from slicewise_placement.state.clock import Clock, Subject
+from slicewise_placement.state.outbox import Outbox
+from slicewise_placement.state.phases import Running
+from slicewise_placement.state.records import JobRecord
+from slicewise_placement.state.store import Store
+from slicewise_placement.views import Views
 
 
-def _started(pool: Pool, event: inbox.AttemptStarted) -> None:
-    attempts.started(pool, event.node, event.attempt.key, event.started_s, event.log_file)
+@dataclass(frozen=True)
+class Rules:
+    """What `--policy`, `--sizing` and `--order` stand for."""
 
-
-def _activity(pool: Pool, event: inbox.Activity) -> None:
-    job = pool.on_node[event.node].get(event.attempt.key)
-    if job and job.state == "running" and not job.stop:
-        variability.observe(pool, job, event)
-        thrashing.judge(pool, job, event)
-        idleness.judge(pool, job, event)
-
-
-def _terms_set(pool: Pool, event: inbox.TermsSet) -> None:
-    tenants.set_terms(pool, event)
-    _size_to_what_is_allowed(pool)
-    for job in pool.waiting:
-        if tenants.is_bar(job.reason) or tenants.why_barred(pool, job):
-            pool.explain_wait(job, claims.waiting_reason(pool, job))
-
-
-def _size_to_what_is_allowed(pool: Pool) -> None:
-    """A job that gets the most there is has a size that depends on the hardware and the terms."""
-    learning.size_again(pool, [job for job in pool.jobs.values() if not job.preemptible])
-
-
-_RULES: dict[type[Event], Callable[[Pool, Any], JobRecord | None]] = {
-    inbox.Admitted: intake.admit,
-    inbox.Refused: intake.refuse,
-    inbox.CancelAsked: control.cancel,
-    inbox.ChangeAsked: control.change,
-    inbox.ExplainAsked: standing.explain,
-    inbox.DrainAsked: draining.change,
-    inbox.TermsSet: _terms_set,
-    inbox.Profiled: variability.profiled,
-    inbox.AttemptStarted: _started,
-    inbox.AttemptEnded: attempts.ended,
-    inbox.Activity: _activity,
-    inbox.Forecast: forecasts.forecast,
-    inbox.Saturated: speedups.saturated,
-    inbox.Inventory: membership.inventory,
-    inbox.GpuChanged: membership.gpu_changed,
-    inbox.Heartbeat: membership.heartbeat,
-    inbox.Leaving: membership.leaving,
-    inbox.Tick: membership.tick,
-}
+    policy: Policy
+    moves: type[Moves]
+    sizing: type[Sizing]
+    order: Order
 
 
 class PlacementCore:
-    def __init__(self, pool: Pool) -> None:
-        self.pool = pool
+    def __init__(self, settings: PoolSettings, rules: Rules, store: Store) -> None:
+        """It takes over what the store holds, and decides nothing again."""
+        self.settings, self.rules, self.store = settings, rules, store
+        self.clock = Clock(store.meta)
+        self._outbox = Outbox(self.clock)
+        other_settings, store.meta.settings = store.meta.settings != settings, settings
+        self._make_indexes()
+        self._make_planners()
+        self._make_handlers()
+        self.nodes.restore(self.clock.now_s)
+        for job in oldest_first(store.jobs.values()):
+            self.index.add(job)
+        self._index_deadlines()
+        # The state was stored after a pass over the queue, so only other settings call for another.
+        self.clock.pass_is_due = other_settings
 
     def handle(self, event: inbox.Inbox, time_s: float) -> list[Event]:
         """`time_s` is when the inbox took the event."""
-        pool, meta = self.pool, self.pool.meta
-        if time_s > meta.now_s:
-            pool.advance(time_s)
-        new_job = _RULES[type(event)](pool, event)
-        if pool.may_place:
-            self._place()
+        clock = self.clock
+        if time_s > clock.now_s:
+            clock.advance(time_s)
+        new_job = self._handlers[type(event)](event)
+        if clock.pass_is_due:
+            self._pass()
         if new_job and new_job.state == "queued" and new_job.decisions[-1].kind != "wait":
-            pool.note(new_job, "wait", new_job.reason)
-        if self._is_due():
+            self.jobs.note(new_job, "wait", new_job.reason)
+        if (due_s := clock.next_s) is not None and due_s <= clock.now_s:
             self._meet_deadlines()
-            self._place()
-        if pool.settings.keep_finished:
-            retention.enforce(pool, pool.settings.keep_finished)
-        outputs, pool.outputs = pool.outputs, []
-        return outputs
+            if clock.pass_is_due:
+                self._pass()
+        if self.settings.keep_finished and self._retention.enforce(self.settings.keep_finished):
+            self._index_deadlines()
+        return self._outbox.take()
 
-    @property
-    def next_deadline_s(self) -> float | None:
-        """When the core next wants a tick."""
-        pool = self.pool
-        first_s = pool.deadlines[0][0] if pool.deadlines else None
-        for due_s in (pool.meta.review_s, pool.meta.wake_s):
-            if due_s is not None and (first_s is None or due_s < first_s):
-                first_s = due_s
-        return first_s
+    def _pass(self) -> None:
+        self.store.meta.wake_s = None
+        if self.index.claimants:
+            self._applier.settle_all()
+        self._applier.apply(self._moves.around(self._plan_for_the_queue()))
+        if self.limits.preemptible.saturated and not self.waiting:
+            self._applier.apply(self._speedups.plan(self.clock.now_s))
+        self.clock.pass_is_due = False
 
-    def take_changes(self) -> Changes:
-        changes, self.pool.changes = self.pool.changes, Changes()
-        return changes
+    def _plan_for_the_queue(self) -> Plan:
+        if self.waiting:
+            self.tenants.age()
+        for scheduler in self._schedulers:
+            if self.waiting:
+                yield from scheduler.plan()
 
-    def _is_due(self) -> bool:
-        pool, meta = self.pool, self.pool.meta
-        if pool.deadlines and pool.deadlines[0][0] <= meta.now_s:
-            return True
-        return (meta.wake_s or math.inf) <= meta.now_s or (meta.review_s or math.inf) <= meta.now_s
-
-    def _place(self) -> None:
-        if self.pool.may_place:
-            schedule(self.pool)
-            self.pool.may_place = False
+    def _activity(self, event: inbox.Activity) -> None:
+        job = self.index.on_node[event.node].get(event.attempt.key)
+        if job and type(job.phase) is Running:
+            self._variability.observe(job, event)
+            self._thrashing.judge(job, event)
+            if self.settings.idle_limit_s is not None:
+                idleness.judge(self.jobs, job, event, self.settings.idle_limit_s)
 
     def _meet_deadlines(self) -> None:
-        pool = self.pool
-        if pool.meta.wake_s is not None and pool.meta.wake_s <= pool.now_s:
-            pool.may_place = True
-        if pool.meta.review_s is not None and pool.meta.review_s <= pool.now_s:
-            pool.meta.review_s = None
-            _size_to_what_is_allowed(pool)
-            intake.review_waiting(pool)
-        # Entries are never removed early, so each is checked against the state.
-        while pool.deadlines and pool.deadlines[0][0] <= pool.now_s:
-            due_s, kind, key = heapq.heappop(pool.deadlines)
-            if kind == "job" and (job := pool.jobs.get(key)) and pool.due_s(job) == due_s:
-                self._overdue(job)
-            elif kind == "marker" and (marker := pool.markers.get(key)) and marker.expires_s == due_s:
-                retention.forget_marker(pool, key)
-            elif kind == "speed":
-                variability.lapse(pool, key)
-            elif kind == "workload" and (expires_s := pool.workloads[key].expires_s) > due_s:
-                heapq.heappush(pool.deadlines, (expires_s, kind, key))
-            elif kind == "workload":
-                retention.forget_workload(pool, key)
+        clock, meta = self.clock, self.store.meta
+        if meta.wake_s is not None and meta.wake_s <= clock.now_s:
+            clock.pass_is_due = True
+        if meta.review_s is not None and meta.review_s <= clock.now_s:
+            meta.review_s = None
+            self._feasibility.review()
+        while clock.deadlines and clock.deadlines[0][0] <= clock.now_s:
+            due_s, subject, key = heapq.heappop(clock.deadlines)
+            self._when_due[subject](key, due_s)
 
-    def _overdue(self, job: JobRecord) -> None:
-        pool = self.pool
-        if job.finished:
-            retention.forget_job(pool, job)
-        elif job.not_before_s is not None and (never := gates.review(pool, job)):
-            attempts.finish(pool, job, "rejected", never)
-        elif job.gate:
-            gates.enqueue(pool, job)
-        elif job.state == "queued":
-            waited = format_duration(pool.now_s - job.submitted_s)
-            attempts.finish(pool, job, "rejected", f"the pool was full for {waited}; submit it again later")
-        else:
-            reason = f"it reached its time limit of {format_duration(job.spec.time_limit_s or 0)}"
-            pool.note(job, "stop", reason)
-            orders.stop(pool, job, "timed-out", reason)
+    def _index_deadlines(self) -> None:
+        """Afresh, which also drops the entries that no longer hold."""
+        store = self.store
+        found: list[tuple[float | None, Subject, str]] = []
+        found += [(self.index.due_s(job), "job", key) for key, job in store.jobs.items()]
+        found += [
+            (each.expires_s, "speed", gpu) for gpu, known in store.speeds.items() for each in known.values()
+        ]
+        found += [(marker.expires_s, "marker", key) for key, marker in store.markers.items()]
+        found += [(workload.expires_s, "workload", key) for key, workload in store.workloads.items()]
+        self.clock.deadlines = [(due_s, subject, key) for due_s, subject, key in found if due_s is not None]
+        heapq.heapify(self.clock.deadlines)
+
+    def _make_indexes(self) -> None:
+        settings, store, meta, clock = self.settings, self.store, self.store.meta, self.clock
+        order, reach = self.rules.order, self.rules.policy.reach
+        self.cluster = cluster = Cluster((lambda gpu: reach(gpu, settings.layout)) if reach else within_reach)
+        self.fit = fit = Fit(cluster, fixed_layouts=bool(reach))
+        self.nodes = Nodes(settings.pool, store.nodes, store.gpus, cluster, self._outbox)
+        self.speeds = Speeds(store.speeds, cluster)
+        self.waiting = waiting = Waiting(order.rank, fit)
+        self.tenants = tenants = Tenants(store.tenants, clock, waiting)
+        preemptible, dependencies = PreemptibleJobs(), Dependencies(store.jobs)
+        self.limits = limits = Limits(meta, clock, cluster, fit, order, tenants, waiting, preemptible)
+        self.index = JobIndex(settings, meta, clock, cluster, tenants, waiting, preemptible, dependencies)
+        self.views = Views(
+            settings.pool, meta, fit, order, cluster, self.nodes, self.speeds, self.index.on_node
+        )
+        self._sizing = self.rules.sizing(settings, fit, limits, store.workloads, store.history)
+        commands, causes = Commands(settings, self.nodes), Causes(fit, store.nodes, limits)
+        recent = Recent(meta, cluster, waiting)
+        self.jobs = Jobs(store.jobs, meta, clock, cluster, self.index, commands, causes, self._sizing, recent)
+
+    def _make_planners(self) -> None:
+        meta, clock, policy, limits = self.store.meta, self.clock, self.rules.policy, self.limits
+        self._budget = budget = MoveBudget(meta, clock, self.cluster)
+        self._applier = Applier(self.jobs, self.index, self.cluster, self.nodes, limits, budget)
+        self._schedulers = [self._make_scheduler(policy)]
+        if policy.choose_slice_again:
+            self._schedulers.append(
+                self._make_scheduler(replace(policy, choose_slice=policy.choose_slice_again))
+            )
+        search, on_whole_gpus = self._schedulers[0].search, limits.preemptible.movable_on_whole_gpus
+        self._moves = self.rules.moves(meta, clock, self.fit, search, budget, on_whole_gpus)
+        self._speedups = Speedups(self.nodes, limits, search, self._sizing)
+
+    def _make_scheduler(self, policy: Policy) -> Scheduler:
+        clock, fit, limits, order, on_node = (
+            self.clock,
+            self.fit,
+            self.limits,
+            self.rules.order,
+            self.index.on_node,
+        )
+        yielding = Yielding(self.settings, clock, order, limits)
+        search = Search(self.settings, self.cluster, self.speeds, limits, policy, self.jobs.recent)
+        overflow = OverflowSearch(
+            search, fit, Nearest(clock, search, yielding, on_node), self.waiting, self._sizing
+        )
+        room_makers = (
+            Defragmentation(clock, fit, limits, search, self._budget, limits.preemptible.movable),
+            Preemption(clock, limits.preemptible, yielding, Victims(search, limits, on_node)),
+        )
+        passing = strictest(order.passing, policy.passing)
+        return Scheduler(
+            self.store.meta,
+            clock,
+            self.waiting,
+            limits,
+            self.jobs.causes,
+            search,
+            overflow,
+            passing,
+            room_makers,
+        )
+
+    def _make_handlers(self) -> None:
+        store, clock, outbox, jobs, nodes = self.store, self.clock, self._outbox, self.jobs, self.nodes
+        sizing, applier, overflow, on_node = (
+            self._sizing,
+            self._applier,
+            self._schedulers[0].overflow,
+            self.index.on_node,
+        )
+        self._feasibility = feasibility = Feasibility(jobs, sizing, overflow)
+        self._retention = retention = Retention(jobs, store.workloads, store.markers, store.watermarks)
+        learning = Learning(clock, store.workloads, self.waiting, sizing, feasibility)
+        outcomes = Outcomes(jobs, applier, sizing, feasibility)
+        attempts = Attempts(jobs, nodes, on_node, learning, outcomes)
+        membership = Membership(outbox, self.cluster, nodes, jobs, applier, attempts)
+        heartbeats = Heartbeats(
+            self.settings.node_timeout_s, clock, outbox, nodes, jobs, attempts, membership
+        )
+        at_once = self._schedulers[0] if self._moves.may_start_at_once() else None
+        intake = Intake(self.settings, outbox, jobs, sizing, feasibility, retention, at_once, applier)
+        standings = Standings(self.limits, jobs.causes, overflow.search, sizing, on_node)
+        control = Control(outbox, jobs, self.limits, attempts, feasibility, retention, standings)
+        forecasts = Forecasts(jobs, nodes, sizing, learning)
+        self._variability = Variability(clock, outbox, self.speeds, store.history, jobs, learning)
+        self._thrashing = Thrashing(jobs, sizing, overflow, learning)
+        self._handlers: dict[type[Event], Callable[[Any], JobRecord | None]] = {
+            inbox.Admitted: intake.admit,
+            inbox.Refused: intake.refuse,
+            inbox.CancelAsked: control.cancel,
+            inbox.ChangeAsked: control.change,
+            inbox.ExplainAsked: control.explain,
+            inbox.TermsSet: control.set_terms,
+            inbox.DrainAsked: Draining(outbox, jobs, nodes, membership).change,
+            inbox.Profiled: self._variability.profiled,
+            inbox.AttemptStarted: attempts.started,
+            inbox.AttemptEnded: attempts.ended,
+            inbox.Activity: self._activity,
+            inbox.Forecast: forecasts.forecast,
+            inbox.Saturated: forecasts.saturated,
+            inbox.Inventory: membership.inventory,
+            inbox.GpuChanged: membership.gpu_changed,
+            inbox.Heartbeat: heartbeats.heartbeat,
+            inbox.Leaving: heartbeats.leaving,
+            inbox.Tick: heartbeats.tick,
+        }
+        self._when_due: dict[Subject, Callable[[str, float], None]] = {
+            "job": outcomes.due,
+            "marker": retention.marker_due,
+            "workload": retention.workload_due,
+            "speed": self._variability.lapse,
+        }

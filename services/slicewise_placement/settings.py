@@ -1,12 +1,8 @@
 """How a pool decides."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from slicewise.events.base import DEFAULT, Restart
-
-Order = Literal["default", "fifo", "las"]
-SizingName = Literal["default", "linear", "oom-retry", "declared", "whole-gpu"]
 
 _REAL_RESTART_S = 30
 _EMULATED_RESTART_S = 0.5
@@ -17,8 +13,9 @@ _EMULATED_RESTART_S = 0.5
 class PoolSettings:
     pool: str = DEFAULT
     policy: str = "default"
-    sizing: SizingName = "default"
-    order: Order = "default"
+    sizing: str = "default"
+    order: str = "default"
+    """These three are names, which `plugins` looks up."""
     trim_declared: bool = False
     """Give a job less than it declared, where its workload has never needed that much."""
     restart_s: float | None = None
@@ -30,7 +27,7 @@ class PoolSettings:
     stop_grace_s: float = 10
     checkpoint_grace_s: float = 30
     layout: str = ""
-    """For the policy `static`."""
+    """For a policy with fixed layouts."""
     moves_per_hour: float | None = None
     """By default, one for each GPU."""
     min_run_s: float | None = None
@@ -42,8 +39,6 @@ class PoolSettings:
     seed: int = 0
     restart: Restart = "on-oom"
     """For jobs that give none, and whose tenant has no default."""
-    always_overflow: bool = False
-    """A baseline: jobs that may overflow always do."""
 
     def safe_for_s(self, emulated: bool) -> float:
         return 10 * self.restart_cost_s(emulated) if self.min_run_s is None else self.min_run_s

@@ -16,7 +16,7 @@ from slicewise.errors import Unavailable
 from slicewise.events.requests import Submit
 from slicewise.gpu.cluster import parse_cluster
 from slicewise_cli.serving import hosting
-from slicewise_placement import changelog
+from slicewise_placement import plugins
 from slicewise_placement.settings import PoolSettings
 from tests.broker import NoBroker, address_of, docker_answers, unstarted_broker
 from tests.conftest import missing
@@ -116,7 +116,7 @@ async def test_an_accepted_job_is_shown_and_stored_without_other_traffic(broker,
         await submit(bus, "second", hold=True)
         await shown(bus, "jobs", "default/default/second")
         stored = await shown(bus, "state.default", "job/default/default/second")
-        assert len(changelog.restore(PoolSettings(), stored, "").jobs) == 2
+        assert len(plugins.restore(PoolSettings(), stored, "").jobs) == 2
 
     async with new_pool(broker) as bus:
         await first_of(services(bus), story())

@@ -2,13 +2,19 @@
 
 import argparse
 import gc
+import logging
 import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+import structlog
+
 from tests.faults.soak import Tally, run_seeds
 from tests.faults.world import World
+
+# Bad messages are sent on purpose.
+structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
 
 _SEEDS_AT_ONCE = 50
 _PROGRESS_EVERY = 500

@@ -24,27 +24,28 @@ def _leftovers(world):
         yield "every-job-ends", f"{job['id']} is {job['state']}: {job['reason']}"
     for origin in sorted(ledger.unrejected):
         yield "bad-messages-are-set-aside", origin
-    yield from _leaks(owner.core.pool)
+    yield from _leaks(owner.core)
     for node in world.nodes:
-        yield from _untrue(owner.core.pool, node)
+        yield from _untrue(owner.core, node)
 
 
-def _leaks(pool):
-    for holder in pool.fleet.held:
-        yield "nothing-leaks", f"{holder} holds a place"
-    for name, tenant in pool.tenants.items():
+def _leaks(core):
+    for key in core.cluster.allocations:
+        yield "nothing-leaks", f"{key} holds a place"
+    for name, tenant in core.store.tenants.items():
         if tenant.held_gpus:
             yield "nothing-leaks", f"{name} is charged for {tenant.held_gpus} GPUs"
-    if pool.waiting or pool.claimants or pool.dependents or any(pool.on_node.values()):
+    index = core.index
+    if core.waiting or index.claimants or index.dependencies.dependents or any(index.on_node.values()):
         yield "nothing-leaks", "an index still lists a job"
 
 
-def _untrue(pool, node):
+def _untrue(core, node):
     for key in node.journal:
         yield "nothing-leaks", f"{key} is in the journal of {node.name}"
     for uuid, gpu in node.gpus.items():
-        seat, state = pool.fleet.seat(node.name, uuid), observe(gpu).state
-        if not (seat and state and seat.usable) or seat.mask:
-            yield "nothing-leaks", f"{gpu} is not free for jobs: {seat and seat.report.problem}"
-        if list(seat.report.layout) != (layout := [found.slice for found in state.slices if found.device]):
-            yield "the-node-is-the-truth", f"{gpu} has {layout}, not {seat.report.layout}"
+        known, state = core.cluster.gpu(node.name, uuid), observe(gpu).state
+        if not (known and state and known.usable) or known.mask:
+            yield "nothing-leaks", f"{gpu} is not free for jobs: {known and known.report.problem}"
+        if list(known.report.layout) != (layout := [found.slice for found in state.slices if found.device]):
+            yield "the-node-is-the-truth", f"{gpu} has {layout}, not {known.report.layout}"

@@ -10,7 +10,14 @@ from tests.faults.silences import Silences
 from tests.faults.violation import require
 from tests.faults.workload import SECRET, TENANTS
 
-_NEVER_FITS = re.compile("no GPU of the pool|the pool's fixed|the nodes that|it needs .* but the")
+_NEVER_FITS = {
+    "no-such-profile",
+    "wrong-mig-mode",
+    "not-in-layout",
+    "no-suitable-node",
+    "too-large",
+    "too-many-gpus",
+}
 _NAMES = re.compile(rf"tenant ({'|'.join(TENANTS)})|\bj(\d+)")
 _PUBLIC_TOPICS = ("jobs", "nodes", "tenants", "rejected")
 
@@ -101,7 +108,8 @@ class Ledger:
     def _job_shown(self, key, job):
         before, self.jobs[key] = self.jobs.get(key), job
         state, was = job["state"], before and before["state"]
-        has_reasons = job["reason"] and job["decisions"] and all(each["reason"] for each in job["decisions"])
+        codes = [job["reason_code"], *(each["code"] for each in job["decisions"])]
+        has_reasons = job["reason"] and job["decisions"] and all(codes)
         require(has_reasons, "every-state-has-a-reason", key, state)
         require(key not in self.forgotten, "ended-jobs-stay-ended", key, "was forgotten, and is", state)
         if was in FINAL_STATES and was != "rejected":
@@ -126,7 +134,7 @@ class Ledger:
         if is_new and self._knows_all_gpus and job["state"] != "rejected":
             self._fitted.add(key)
         elif key in self._fitted and job["state"] in FINAL_STATES:
-            require(not _NEVER_FITS.match(job["reason"]), "faults-reject-no-job", key, job["reason"])
+            require(job["reason_code"] not in _NEVER_FITS, "faults-reject-no-job", key, job["reason"])
 
     def _check_discreet(self, key, job):
         for decision in job["decisions"]:

@@ -1,20 +1,18 @@
-"""Placement's shell: a lease, the real core restored from the real changelog, and fenced commits."""
+"""Placement on the modelled bus: a lease and fenced commits, around the service's own `Batches`."""
 
 from dataclasses import dataclass
 
 from slicewise.bus.kafka_clients import SESSION_TIMEOUT_S
 from slicewise.bus.protocol import Message, fold
-from slicewise.events.codec import Decoder
-from slicewise.events.inbox import Inbox, Tick
-from slicewise_placement import changelog
+from slicewise.events.inbox import Tick
+from slicewise_placement import plugins
 from slicewise_placement.core import PlacementCore
-from slicewise_placement.membership import TICK_S
-from slicewise_placement.pool import Changes
-from slicewise_placement.views import job_view, node_view, tenant_view
-from tests.faults.bus import INBOX, POOL, STATE, Service, set_aside
+from slicewise_placement.handlers.heartbeats import TICK_S
+from slicewise_placement.shell.batches import Batches
+from slicewise_placement.state import changelog
+from tests.faults.bus import INBOX, POOL, STATE, Service
 from tests.faults.violation import require
 
-_decode = Decoder(Inbox)
 _TICK = [Message.of(Tick(pool=POOL))]
 
 
@@ -26,6 +24,16 @@ class Lease:
 
     def fences(self, generation):
         return generation != self.generation
+
+
+class _Unsealed:
+    """Sealing is random, and a seed must replay exactly."""
+
+    def seal(self, job):
+        pass
+
+    def for_agent(self, start, node):
+        return start
 
 
 class Placement(Service):
@@ -47,7 +55,7 @@ class Placement(Service):
     def _stand_by(self, replica, state_offset):
         world, lease = self.world, self.world.lease
         for record in (state := world.bus.topics[STATE])[state_offset:]:
-            replica.put(record.key, record.value)
+            replica.put(record.key, record.value, record.offset)
         if (wait_s := max(lease.renewed_s + SESSION_TIMEOUT_S, self.can_send_s) - world.now_s) > 0:
             replica.decode(most=3)
             self.later(wait_s + self.lag_s(), self._stand_by, replica, len(state))
@@ -60,15 +68,17 @@ class Placement(Service):
             world.happened("placement restores" if lease.owner is self else "a standby takes over", self.name)
         lease.owner, lease.generation, lease.renewed_s = self, lease.generation + 1, world.now_s
         self._generation, self.committing = lease.generation, False
-        self.core = PlacementCore(replica.restore(world.settings, f"{world.random.getrandbits(32):08x}"))
-        self.offset = self.core.pool.meta.inbox_offset
+        store = replica.load(POOL, f"{world.random.getrandbits(32):08x}")
+        self.core = PlacementCore(world.settings, plugins.rules_for(world.settings), store)
+        self._batches = Batches(self.core, replica, _Unsealed(), {}, world.now_s)
+        self.offset = self._batches.offset
         self.every(TICK_S, self._tick)
         self.poke()
 
     def check_stored(self):
         """Just after a commit, a successor would restore exactly this pool."""
         fold(values := {}, self.world.bus.topics[STATE])
-        held, stored = _dump(self.core.pool), _dump(changelog.restore(self.world.settings, values, "unused"))
+        held, stored = _dump(self.core), _dump(plugins.restore(self.world.settings, values, "unused"))
         for key in sorted(held.keys() | stored.keys()):
             require(held.get(key) == stored.get(key), "state-is-stored", key, held.get(key), stored.get(key))
 
@@ -86,36 +96,14 @@ class Placement(Service):
     def take(self, records):
         if self.committing:
             return
-        messages, decided = [], []
-        for record in records:
-            self.offset = self.core.pool.meta.inbox_offset = record.offset + 1
-            if outputs := self._handle(record):
-                messages += outputs
-                decided.append(record.offset)
-        if messages := messages + self._changes():
+        decided = [record.offset for record in records if self._batches.take(record)]
+        self.offset = records[-1].offset + 1
+        messages, _ = self._batches.close(self.world.now_s, len(self.world.bus.topics[STATE]))
+        if messages:
             self.committing = True
-            messages.append(Message(STATE, *changelog.meta_entry(self.core.pool)))
-            self.later(self.lag_s(), self._commit, messages, decided)
+            self.later(self.lag_s(), self._commit, [*messages, self._batches.meta()], decided)
         elif self.world.lease.fences(self._generation):
             self.stop(0.1)
-
-    def _handle(self, record):
-        try:
-            event = _decode(record.value)
-        except Exception as error:
-            return [set_aside(record, error)]
-        return list(map(Message.of, self.core.handle(event, record.time_s)))
-
-    def _changes(self):
-        pool, changes = self.core.pool, self.core.take_changes()
-        messages = [Message(STATE, *entry) for entry in changelog.entries(pool, changes)]
-        for key in changes.jobs:
-            job = pool.jobs.get(key)
-            messages.append(
-                Message.of(job_view(job, pool.settings.order)) if job else Message("jobs", key, None)
-            )
-        messages += [Message.of(node_view(pool, name)) for name in changes.node_views]
-        return messages + [Message.of(tenant_view(pool, pool.tenants[name])) for name in changes.tenants]
 
     def _commit(self, messages, decided):
         world = self.world
@@ -140,18 +128,8 @@ class Placement(Service):
         self.poke()
 
 
-def _dump(pool):
-    """All that the pool would store, and the holds that it derives from that."""
-    everything = Changes(
-        jobs=pool.jobs,
-        nodes=pool.nodes,
-        gpus=[(node, uuid) for node in pool.gpus for uuid in pool.gpus[node]],
-        markers=pool.markers,
-        workloads=pool.workloads,
-        tenants=pool.tenants,
-        speeds=pool.speeds.known,
-        watermarks=pool.watermarks,
-        experience=True,
-    )
-    holds = {f"hold/{holder}": hold for holder, hold in pool.fleet.held.items()}
-    return dict(changelog.entries(pool, everything)) | holds
+def _dump(core):
+    """All that the pool would store, and the allocations that it derives from that."""
+    everything = {kind: list(table) for kind, table in core.store.tables.items()}
+    allocations = {f"allocation/{key}": found for key, found in core.cluster.allocations.items()}
+    return dict(changelog.entries(core.store, everything)) | allocations

@@ -4,11 +4,22 @@ from dataclasses import replace
 
 import pytest
 
-from slicewise.events import inbox
 from slicewise.events.commands import Stop
+from slicewise.events.reasons import Reason
 from slicewise_agent.core import AgentCore
-from slicewise_placement import attempts, changelog, claims, core, intake, membership, orders, tenants
-from slicewise_placement.pool import Pool
+from slicewise_placement.cluster.nodes import Nodes
+from slicewise_placement.handlers.attempts import Attempts
+from slicewise_placement.handlers.heartbeats import Heartbeats
+from slicewise_placement.handlers.intake import Intake
+from slicewise_placement.handlers.membership import Membership
+from slicewise_placement.handlers.outcomes import Outcomes
+from slicewise_placement.handlers.retention import Retention
+from slicewise_placement.jobs.transitions import Jobs
+from slicewise_placement.queue.causes import Causes
+from slicewise_placement.queue.limits import Limits
+from slicewise_placement.queue.tenants import Tenants
+from slicewise_placement.state import changelog
+from slicewise_placement.state.store import Store
 from tests.faults import faults, placement
 from tests.faults.violation import Violation
 from tests.faults.world import World
@@ -55,12 +66,12 @@ def the_agent_obeys_a_start_again(wrap):
 
 @caught_by("only-free-slices-are-given")
 def a_slice_is_freed_before_the_agent_says_so(wrap):
-    def stop(real, pool, job, *arguments, **options):
-        real(pool, job, *arguments, **options)
-        pool.fleet.release(job.live.key)
-        pool.may_place = True
+    def stop(real, jobs, job, *arguments):
+        real(jobs, job, *arguments)
+        jobs.cluster.release(job.current.attempt.key)
+        jobs.clock.pass_is_due = True
 
-    wrap(orders, "stop", stop)
+    wrap(Jobs, "stop", stop)
 
 
 @caught_by("live-slices-stay")
@@ -79,46 +90,41 @@ def neither_side_remembers_what_runs(wrap):
             gpu.why_unusable = lambda wanted, gpu=gpu: "" if wanted in gpu.usable else "no such slice"
         return real(agent, start, slice_, now_s)
 
-    def start(real, pool, job, *arguments):
-        real(pool, job, *arguments)
-        pool.fleet.release(job.live.key)
+    def start(real, jobs, job, placement):
+        real(jobs, job, placement)
+        jobs.cluster.release(job.current.attempt.key)
 
     wrap(AgentCore, "_launch", launch)
-    wrap(orders, "start", start)
+    wrap(Jobs, "start", start)
 
 
 @caught_by("ended-jobs-stay-ended")
 def duplicates_are_not_recognised(wrap):
-    def new_job(real, pool, event, *arguments, **options):
-        known = pool.jobs.get(key := f"{event.pool}/{event.tenant}/{event.id}")
+    def new_job(real, intake, event, *arguments, **options):
+        known = intake.jobs.records.get(key := f"{event.pool}/{event.tenant}/{event.id}")
         if known and known.finished:
-            del pool.jobs[key]
-        return real(pool, event, *arguments, **options)
+            del intake.jobs.records[key]
+        return real(intake, event, *arguments, **options)
 
-    wrap(intake, "_new_job", new_job)
+    wrap(Intake, "_new_job", new_job)
 
 
 @caught_by("cancels-hold")
 def a_cancel_leaves_no_marker(wrap):
-    wrap(intake, "_was_cancelled", lambda *_: False)
+    wrap(Retention, "was_cancelled", lambda *_: False)
 
 
 @caught_by("decided-once")
 def state_is_committed_without_the_offset(wrap):
-    def meta_entry(real, pool):
-        pool.meta.inbox_offset = 0
-        return real(pool)
-
-    wrap(changelog, "meta_entry", meta_entry)
+    wrap(changelog, "meta_entry", lambda real, meta, *rest: real(replace(meta, inbox_offset=0), *rest))
 
 
 @caught_by("state-is-stored")
 def a_change_to_a_tenant_is_not_stored(wrap):
-    wrap(changelog, "entries", lambda real, pool, changes: real(pool, _without_tenants(pool, changes)))
+    def take_changes(real, store):
+        return real(store) | {"tenant": [name for name, each in store.tenants.items() if not each.gpu_s]}
 
-
-def _without_tenants(pool, changes):
-    return changes if changes.tenants is pool.tenants else replace(changes, tenants={})
+    wrap(Store, "take_changes", take_changes)
 
 
 @caught_by("decided-once")
@@ -126,92 +132,94 @@ def a_zombie_is_not_fenced(wrap):
     wrap(placement.Lease, "fences", lambda *_: False)
 
 
+def _unless(*codes):
+    return lambda real, *about: why if (why := real(*about)) and why.code not in codes else None
+
+
 @caught_by("within-limit")
 def the_limit_is_skipped(wrap):
-    wrap(tenants, "why_barred", lambda real, *about: "" if "limit" in (why := real(*about)) else why)
+    wrap(Limits, "why_barred", _unless("tenant-limit", "over-tenant-limit"))
 
 
 @caught_by("within-quota")
 def every_job_may_borrow(wrap):
-    wrap(tenants, "why_barred", lambda real, *about: "" if "borrow" in (why := real(*about)) else why)
+    wrap(Limits, "why_barred", _unless("quota"))
+    wrap(Limits, "may_take_more_gpus", lambda *_: True)
 
 
 @caught_by("lost-only-when-silent")
 def an_outage_counts_as_silence(wrap):
-    def tick(real, pool, event):
-        pool.last_tick_s = pool.now_s
-        real(pool, event)
+    def tick(real, heartbeats, event):
+        heartbeats.last_tick_s = heartbeats.clock.now_s
+        real(heartbeats, event)
 
-    wrap(core._RULES, inbox.Tick, tick)
+    wrap(Heartbeats, "tick", tick)
 
 
 @caught_by("one-live-attempt")
 def an_agents_restart_loses_its_attempts(wrap):
-    def reconcile(real, pool, event, **options):
-        real(pool, event.model_copy(update={"live": ()}), **options)
-
-    wrap(membership, "_reconcile", reconcile)
+    wrap(Membership, "_reconcile", lambda real, membership, node, _, same: real(membership, node, (), same))
 
 
 @caught_by("no-rerun-unasked")
 def a_lost_attempt_is_retried_unasked(wrap):
-    def close(real, pool, job, ending):
+    def close(real, outcomes, job, ending):
         job.failures -= ending.outcome == "lost"
-        real(pool, job, ending)
+        real(outcomes, job, ending)
 
-    wrap(attempts, "_close", close)
+    wrap(Outcomes, "close", close)
 
 
 @caught_by("strays-are-stopped", under=faults.node_is_cut_off_past_its_timeout)
 def strays_run_on(wrap):
-    def command(real, pool, node, kind, **fields):
-        is_stray = kind is Stop and fields["attempt"].key in pool.nodes[node].strays
-        return 0 if is_stray else real(pool, node, kind, **fields)
+    def send(real, nodes, node, kind, **fields):
+        is_stray = kind is Stop and fields["attempt"].key in nodes.records[node].strays
+        return 0 if is_stray else real(nodes, node, kind, **fields)
 
-    wrap(Pool, "command", command)
+    wrap(Nodes, "send", send)
 
 
 @caught_by("other-epochs-run-on", under=faults.pool_state_is_lost)
 def the_epoch_is_ignored(wrap):
-    def keep_stray(real, pool, node, live):
-        epoch, pool.meta.epoch = pool.meta.epoch, live.attempt.key.partition("-")[0]
-        real(pool, node, live)
-        pool.meta.epoch = epoch
+    def keep_stray(real, membership, node, live):
+        meta = membership.jobs.meta
+        epoch, meta.epoch = meta.epoch, live.attempt.key.partition("-")[0]
+        real(membership, node, live)
+        meta.epoch = epoch
 
-    wrap(membership, "_keep_stray", keep_stray)
+    wrap(Membership, "_keep_stray", keep_stray)
 
 
 @caught_by("every-job-ends")
 def an_inventory_is_not_compared_with_the_pools_belief(wrap):
-    wrap(membership, "_reconcile", lambda *_, **__: None)
+    wrap(Membership, "_reconcile", lambda *_: None)
 
 
 @caught_by("nothing-leaks")
 def a_tenant_is_never_discharged(wrap):
-    wrap(tenants, "charge", lambda real, pool, job, gpu_share: gpu_share and real(pool, job, gpu_share))
+    wrap(Tenants, "charge", lambda real, tenants, name, more_gpus: real(tenants, name, max(0, more_gpus)))
 
 
 @caught_by("every-state-has-a-reason")
 def a_wait_has_no_reason(wrap):
-    wrap(claims, "waiting_reason", lambda *_: "")
+    wrap(Causes, "why_queued", lambda *_: Reason("", ""))
 
 
 @caught_by("env-stays-private")
 def a_reason_quotes_the_request(wrap):
-    wrap(
-        Pool,
-        "move",
-        lambda real, pool, job, state, reason: real(pool, job, state, f"{reason} {job.spec.env}"),
-    )
+    def note(real, jobs, job, kind, reason):
+        real(jobs, job, kind, replace(reason, text=f"{reason} {job.spec.env}"))
+
+    wrap(Jobs, "note", note)
 
 
 @caught_by("nothing-raises")
 def a_report_of_an_unknown_attempt_is_fatal(wrap):
-    def ended(real, pool, event):
-        pool.on_node[event.node][event.attempt.key]
-        real(pool, event)
+    def ended(real, attempts, event):
+        attempts.on_node[event.node][event.attempt.key]
+        real(attempts, event)
 
-    wrap(core._RULES, inbox.AttemptEnded, ended)
+    wrap(Attempts, "ended", ended)
 
 
 @pytest.mark.parametrize(("plant", "invariant", "under"), BUGS)

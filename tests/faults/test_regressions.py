@@ -58,7 +58,7 @@ def test_jobs_wait_for_a_gpu_that_does_not_answer_for_a_while(agent_restarts):
 
 
 def held_gpus(rig):
-    return rig.core.pool.tenants["default"].held_gpus
+    return rig.core.store.tenants["default"].held_gpus
 
 
 def test_jobs_that_grow_together_stay_within_their_tenants_limit():

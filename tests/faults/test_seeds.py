@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from slicewise_placement import intake
+from slicewise_placement.handlers.feasibility import Feasibility
 from tests.faults.faults import FAULTS
 from tests.faults.injector import name_of
 from tests.faults.soak import run_seeds
@@ -54,7 +54,7 @@ def test_every_invariant_holds_and_the_faults_bite():
 
 
 def test_a_failure_gives_the_command_that_replays_it(monkeypatch):
-    monkeypatch.setattr(intake, "why_never", lambda *_: 1 / 0)
+    monkeypatch.setattr(Feasibility, "why_never", lambda *_: 1 / 0)
     (failure,) = run_seeds([7]).failures
     assert failure.startswith("python -m tests.faults --seed 7  # nothing-raises: ZeroDivisionError")
 

@@ -38,7 +38,7 @@ _OPTIONS = {
     "array": (0.1, [2, 3]),
     "hold": (0.05, [True]),
 }
-_BEYOND_TERMS = ("an operator can raise it", "may borrow those")
+_BEYOND_TERMS = ("over-tenant-limit", "budget-spent", "quota")
 
 
 @dataclass
@@ -97,7 +97,7 @@ class Workload:
             about = {"tenant": job["tenant"], "id": job["id"]}
             if job["held"]:
                 self.ask({"type": "release", **about})
-            elif job["tenant"] not in busy and job["reason"].endswith(_BEYOND_TERMS):
+            elif job["tenant"] not in busy and job["reason_code"] in _BEYOND_TERMS:
                 self.ask({"type": "cancel", **about})
         for name, node in ledger.nodes.items():
             if node["drained"] or any(gpu["drained"] or gpu["cordoned"] for gpu in node["gpus"]):

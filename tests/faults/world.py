@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 from slicewise.gpu.cluster import parse_cluster
-from slicewise_placement.policies import BUILT_IN
+from slicewise_placement.plugins import POLICIES
 from slicewise_placement.settings import PoolSettings
 from slicewise_sim.engine.clock import Clock
 from tests.faults.bus import Bus
@@ -97,7 +97,7 @@ class World:
     def _settings(self):
         choice = self.random.choice
         return PoolSettings(
-            policy=choice([*BUILT_IN, *["default"] * 8]),
+            policy=choice([*POLICIES, *["default"] * 8]),
             order=choice(["default", "default", "default", "fifo", "las"]),
             sizing=choice(["default"] * 4 + ["linear", "oom-retry", "declared", "whole-gpu"]),
             restart_s=choice([0.5, 2]),

@@ -24,7 +24,7 @@ from slicewise.gpu.emulated import EmulatedGpu
 from slicewise.gpu.geometry import Slice
 from slicewise.gpu.mps.gpu import share
 from slicewise.gpu.nvml.gpu import open_gpus
-from slicewise_placement import changelog
+from slicewise_placement.state import changelog
 from tests.e2e.cluster import Cluster, eventually
 from tests.gpu import double
 from tests.gpu.double import mps_control
@@ -94,7 +94,7 @@ def pool_state():
     rig.exit("done", peak_mib=3000)
     rig.submit("gang", gpus=2, gpu_model="V100-32GB", tenant="vision", checkpoints=True)
     rig.submit("running", profile="4g.20gb", env={"SEED": "1"})
-    rig.submit("waiting", gpus=2, gpu_model="V100-32GB")
+    rig.submit("waiting", gpus=2, gpu_model="V100-32GB", restart="early")
     rig.submit("sweep", array=2, after=["waiting"], hold=True)
     rig.cancel("not-yet-submitted")
     rig.wait(2)
@@ -140,7 +140,7 @@ def run_and_crash(cluster):
     """Leaves a job that finished, one that ended unseen, one that still runs, and one that waits."""
     gate = cluster.state / "go"
     script = ["sh", "-c", f"echo $GREETING; until [ -e {gate} ]; do sleep 0.1; done"]
-    plain = {"env": {"GREETING": "hello"}, "workdir": None, "profile": "3g.20gb"}
+    plain = {"env": {"GREETING": "hello"}, "workdir": None, "profile": "3g.20gb", "restart": "early"}
     cluster.start("dev", "dev", *NODE_OPTIONS, "--state", str(cluster.state))
     eventually(cluster.client.nodes)
     cluster.run(["sh", "-c", "echo $GREETING"], id="finished", **plain)

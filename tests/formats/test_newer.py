@@ -20,7 +20,7 @@ from slicewise.gpu.mps.gpu import share
 from slicewise.gpu.nvml.gpu import open_gpus
 from slicewise.identity import logins
 from slicewise_agent.node.journal import Journal
-from slicewise_placement import changelog
+from slicewise_placement import plugins
 from slicewise_placement.settings import PoolSettings
 from slicewise_predictor.core import PredictorCore
 from slicewise_sim.replay.from_file import ReplayOptions, replay_file
@@ -66,7 +66,7 @@ def test_any_one_record_of_a_pools_state(file):
     for newer in stored:
         values = {key: json.dumps(value | NEWER if key == newer else value) for key, value in stored.items()}
         with refused():
-            changelog.restore(PoolSettings(), {key: text.encode() for key, text in values.items()}, "unused")
+            plugins.restore(PoolSettings(), {key: text.encode() for key, text in values.items()}, "unused")
 
 
 @each("bus-*")

@@ -1,7 +1,7 @@
 """Writes `tests/fixtures`: `python -m tests.formats.write_fixtures [RELEASE]`
 
-With a release's commit or tag, that code writes every format and lists its public surface, into a folder of
-that name. Without, the working tree writes `current`: its events, and the versions that no release has.
+With a release's commit or tag, that code writes every format into a folder of that name.
+Without, the working tree writes `current`: its events, and the versions that no release has.
 """
 
 import os
@@ -20,7 +20,7 @@ def run(script, tree, scratch, *arguments):
     """In a bare environment, so that nothing of this machine's gets into a fixture."""
     paths = os.pathsep.join(str(tree / part) for part in ("", "libs", "services", "tools"))
     environment = {"PYTHONPATH": paths, "PATH": os.defpath, "HOME": str(scratch)}
-    command = [sys.executable, HERE / script, *arguments]
+    command = [sys.executable, script, *arguments]
     return subprocess.run(command, cwd=scratch, env=environment, stdout=subprocess.PIPE, check=True).stdout
 
 
@@ -43,8 +43,8 @@ def write(release, scratch):
     if release:
         archive = subprocess.run(["git", "archive", release], cwd=ROOT, stdout=subprocess.PIPE, check=True)
         subprocess.run(["tar", "-x", "-C", scratch], input=archive.stdout, check=True)
-        (out / "surface.txt").write_bytes(run("surface.py", scratch, scratch))
-    run("samples.py", scratch if release else ROOT, scratch, out)
+    tree = scratch if release else ROOT
+    run(tree / "tests" / "formats" / "samples.py", tree, scratch, out)
     remove(folder := FIXTURES / (release or "current"))
     if not release:
         drop_what_releases_have(out)

@@ -7,5 +7,5 @@ def test_a_shell_teaches_the_pool_nothing():
     for name, workload in (("shell", INTERACTIVE_WORKLOAD), ("batch", "w")):
         rig.submit(name, workload=workload, memory="30GiB", restart="never")
         rig.exit(name, None, peak_mib=20_000)
-    assert [*rig.core.pool.workloads] == ["default/w"]
+    assert [*rig.core.store.workloads] == ["default/w"]
     assert len(rig.core.pool.experience.first_peaks_mib) == 1

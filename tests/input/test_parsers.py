@@ -22,7 +22,7 @@ from slicewise_cli.jobs.submitting.sbatch.launcher import as_ranges
 from slicewise_cli.jobs.submitting.sbatch.script import Script
 from slicewise_cli.jobs.submitting.sbatch.values import parse_array, parse_time_s
 from slicewise_cli.pools import pool_settings
-from slicewise_placement.policies.static import parse_layouts
+from slicewise_placement.baselines.static import parse_layouts
 from tests.control.views import node
 from tests.input.samples import TABLES, as_csv
 

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from slicewise.bus import open_bus
 from slicewise.bus.vitals import Vitals
 from slicewise_cli.serving.monitor import Monitor
-from slicewise_placement.metrics import PoolMetrics
+from slicewise_placement.shell.metrics import PoolMetrics
 from tests.ops.deployment import DEPLOY, REPOSITORY, run_tool
 from tests.placement.rig import Rig
 
@@ -59,7 +59,7 @@ async def exported(tmp_path):
 
     rig, metrics = Rig(), PoolMetrics("default")
     rig.terms("ann", quota_gpus=1)
-    metrics.pool = rig.core.pool
+    metrics.core = rig.core
     services = [
         Vitals("placement", lag=lag, metrics=metrics.collect),
         Vitals("admission"),

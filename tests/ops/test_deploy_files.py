@@ -14,7 +14,7 @@ from slicewise import __version__
 from slicewise.bus import topics
 from slicewise.bus.kafka_address import KafkaAddress
 from slicewise_cli import pools
-from slicewise_placement import key_file
+from slicewise_placement.shell import key_file
 from tests import broker
 from tests.ops.deployment import DEPLOY, compose_services, run_tool
 from tests.ops.dry_run import ROOT, options

@@ -14,7 +14,7 @@ from slicewise.bus.runner import announce, keep_running
 from slicewise.bus.vitals import Vitals
 from slicewise_cli.serving import monitor, monitor_server
 from slicewise_placement.settings import PoolSettings
-from slicewise_placement.shell import Placement
+from slicewise_placement.shell.service import Placement
 from tests.ops import scrapes
 
 get, value = partial(asyncio.to_thread, scrapes.get), partial(asyncio.to_thread, scrapes.value)

@@ -3,20 +3,24 @@
 import json
 
 from slicewise.bus.log_lines import as_json, as_text
-from slicewise_placement import metrics
-from slicewise_placement.metrics import PoolMetrics
-from slicewise_placement.steps import Follower
+from slicewise_placement.shell import metrics
+from slicewise_placement.shell.metrics import PoolMetrics
+from slicewise_placement.shell.steps import StepFinder
 from tests.placement.rig import Rig
 
 
 class Watched:
     def __init__(self, rig):
-        self.rig, self.follower, self.metrics = rig, Follower(rig.core.pool), PoolMetrics("default")
-        self.metrics.pool = rig.core.pool
+        self.rig, self.follower, self.metrics = (
+            rig,
+            StepFinder(rig.core.store.jobs, rig.core.store.meta),
+            PoolMetrics("default"),
+        )
+        self.metrics.core = rig.core
 
     def commit(self):
         """As if every job had been touched, which must count none twice."""
-        self.metrics.committed(steps := self.follower.steps(list(self.rig.core.pool.jobs)), 0.01)
+        self.metrics.committed(steps := self.follower.steps(list(self.rig.core.store.jobs)), 0.01)
         return [(key.rpartition("/")[2], state) for key, state, _, _ in steps.states]
 
     def __call__(self, name):

@@ -16,10 +16,9 @@ from slicewise_admission.core import AdmissionCore, Incoming
 from slicewise_agent.core import AgentCore
 from slicewise_agent.core import instructions as local
 from slicewise_agent.node.gpu_actions import observe, repartition
-from slicewise_placement import changelog
-from slicewise_placement.core import PlacementCore
+from slicewise_placement import plugins
 from slicewise_placement.settings import PoolSettings
-from slicewise_placement.views import job_view, node_view
+from slicewise_placement.state import changelog
 
 decode = Decoder(Inbox | Command)
 
@@ -103,7 +102,7 @@ class Rig:
         self.settle()
 
     def take_over(self, epoch="epoch"):
-        self.core = PlacementCore(changelog.restore(self.settings, self.stored, epoch))
+        self.core = plugins.restore(self.settings, self.stored, epoch)
 
     def request(self, settle=True, **fields):
         self.requests += 1
@@ -119,16 +118,16 @@ class Rig:
         self.request(type="cancel", id=job_id, **options)
 
     def job(self, job_id):
-        return job_view(self.record(job_id))
+        return self.core.views.job(self.record(job_id))
 
     def record(self, job_id):
-        return next(job for job in self.core.pool.jobs.values() if job.id == job_id)
+        return next(job for job in self.core.store.jobs.values() if job.id == job_id)
 
     def node(self, name="node-0"):
-        return node_view(self.core.pool, name)
+        return self.core.views.node(self.core.store.nodes[name])
 
     def states(self):
-        return {job.id: job.state for job in self.core.pool.jobs.values()}
+        return {job.id: job.state for job in self.core.store.jobs.values()}
 
     def slice_of(self, job_id):
         return str(self.job(job_id).history[-1].place.slice)
@@ -148,7 +147,7 @@ class Rig:
 
     def forecast(self, job_id, upper_mib, restart=True, **fields):
         record = self.record(job_id)
-        attempt = record.ref(record.history[-1])
+        attempt = record.ref(record.attempts[-1])
         fields = {
             "peak_mib": upper_mib,
             "upper_mib": upper_mib,
@@ -168,7 +167,7 @@ class Rig:
 
     def activity(self, job_id, member=0, **fields):
         record = self.record(job_id)
-        attempt = record.history[-1]
+        attempt = record.attempts[-1]
         self.tell(Activity, node=attempt.places[member].node, attempt=record.ref(attempt, member), **fields)
 
     def profile(self, slowdowns, job_class="compute"):
@@ -190,7 +189,7 @@ class Rig:
         self.settle()
 
     def stopping(self):
-        return sorted(job.id for job in self.core.pool.jobs.values() if job.stop)
+        return sorted(job.id for job in self.core.store.jobs.values() if job.phase.name == "stopping")
 
     def gpus_of(self, job_id):
         """As pairs of node's number and GPU's index."""
@@ -221,26 +220,25 @@ class Rig:
             return
         for output in self.core.handle(event, self.now_s):
             (self.rejected if isinstance(output, Rejected) else self.wire).append(output)
-        pool = self.core.pool
-        for key, value in [*changelog.entries(pool, self.core.take_changes()), changelog.meta_entry(pool)]:
+        for key, value in [
+            *changelog.entries(self.core.store, self.core.store.take_changes()),
+            changelog.meta_entry(self.core.store.meta),
+        ]:
             self.stored.update({key: value}) if value else self.stored.pop(key, None)
         self.check_invariants()
 
     def check_invariants(self):
-        pool = self.core.pool
-        assert set(pool.waiting) == {job for job in pool.jobs.values() if job.waiting}
-        assert all(bool(job.live) == (job.state in ("starting", "running")) for job in pool.jobs.values())
-        assert "reservation" not in pool.fleet.held
-        for name, tenant in pool.tenants.items():
-            assert (
-                abs(tenant.held_gpus - sum(j.gpu_share for j in pool.jobs.values() if j.tenant == name))
-                < 1e-6
-            )
-        for kind in pool.fleet.kinds:
-            filed = {seat: mask for mask, seats in kind.by_mask.items() for seat in kind.each(seats)}
-            assert filed == {seat: seat.mask for seat in kind.seats if seat.usable}
-            cuts = {(seat, slice_) for slice_, seats in kind.cut.items() for seat in kind.each(seats)}
-            assert cuts == {(seat, slice_) for seat in filed for slice_ in seat.report.layout}
+        core, jobs = self.core, self.core.store.jobs.values()
+        assert set(core.waiting) == {job for job in jobs if job.waiting}
+        assert all(job.phase.name != "undecided" for job in jobs)
+        assert "reservation" not in core.cluster.allocations
+        for name, tenant in core.store.tenants.items():
+            assert abs(tenant.held_gpus - sum(job.gpu_share for job in jobs if job.tenant == name)) < 1e-6
+        for group in core.cluster.groups:
+            filed = {gpu: mask for mask, gpus in group.by_mask.items() for gpu in group.each(gpus)}
+            assert filed == {gpu: gpu.mask for gpu in group.gpus if gpu.usable}
+            slices = {(gpu, slice_) for slice_, gpus in group.with_slice.items() for gpu in group.each(gpus)}
+            assert slices == {(gpu, slice_) for gpu in filed for slice_ in gpu.report.layout}
         for node in self.nodes.values():
             for uuid, gpu in node.gpus.items():
                 state = gpu.inspect()

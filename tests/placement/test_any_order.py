@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from slicewise.events.commands import Start
 from slicewise.events.inbox import AttemptEnded
-from slicewise_placement.policies import BUILT_IN
+from slicewise_placement.plugins import POLICIES
 from tests.placement.rig import Rig
 
 SIZES = [
@@ -91,13 +91,13 @@ def drain(rig):
         for node in rig.nodes.values():
             for key in node.running():
                 node.exit(key, node.halts[key].outcome if key in node.halts else "succeeded")
-        if all(job.finished for job in rig.core.pool.jobs.values()):
+        if all(job.finished for job in rig.core.store.jobs.values()):
             return
 
 
 @settings(max_examples=40)
 @given(
-    st.sampled_from([*BUILT_IN, *["default"] * 12]),
+    st.sampled_from([*POLICIES, *["default"] * 12]),
     st.sampled_from(["default", "default", "fifo", "las"]),
     st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 99)), min_size=30, max_size=80),
 )
@@ -111,12 +111,11 @@ def test_whatever_happens_every_job_ends_nothing_leaks_and_takeovers_change_noth
 
     drain(steady)
     steady.settle()
-    pool = steady.core.pool
-    assert all(job.finished for job in pool.jobs.values())
-    assert not any(pool.fleet.holds(node, uuid) for node in pool.gpus for uuid in pool.gpus[node])
-    assert not (
-        pool.fleet.held or pool.dependents or any(tenant.held_gpus for tenant in pool.tenants.values())
-    )
+    core = steady.core
+    assert all(job.finished for job in core.store.jobs.values())
+    assert not any(gpu.allocated for gpu in core.cluster.gpus.values())
+    assert not (core.cluster.allocations or core.index.dependencies.dependents)
+    assert not any(tenant.held_gpus for tenant in core.store.tenants.values())
     attempts = [(start.attempt.key, start.attempt.member) for start in steady.launches]
     assert len(attempts) == len(set(attempts))
     alone = [(start.attempt.job, start.attempt.number) for start in steady.launches if not start.gang]

@@ -2,12 +2,12 @@
 
 import pytest
 
-from slicewise_placement import tenants
+from slicewise_placement.queue import tenants
 from tests.placement.rig import Rig
 
 
 def billed_s(rig):
-    return tenants.used_gpu_s(rig.core.pool.tenants["default"], rig.now_s)
+    return tenants.used_gpu_s(rig.core.store.tenants["default"], rig.now_s)
 
 
 def test_a_job_that_ends_while_the_services_are_stopped_pays_until_its_end():
@@ -20,7 +20,7 @@ def test_a_job_that_ends_while_the_services_are_stopped_pays_until_its_end():
     rig.now_s += 86400
     rig.take_over()
     rig.settle()
-    tenant = rig.core.pool.tenants["default"]
+    tenant = rig.core.store.tenants["default"]
     assert (billed_s(rig), tenant.used_mib_s) == pytest.approx((12, 12 * 1024))
     assert (tenant.lately_gpus, rig.job("next").state) == (pytest.approx(0, abs=0.001), "running")
 

@@ -49,7 +49,7 @@ def test_a_failure_ends_a_long_pipeline_with_its_cause():
         rig.submit(f"s{number}", after=[f"s{number - 1}"])
     rig.exit("s0", "failed")
     assert "after s0, which ended as failed" in rig.job("s1").reason
-    assert (rig.job("s1199").state, rig.core.pool.dependents) == ("cancelled", {})
+    assert (rig.job("s1199").state, rig.core.index.dependencies.dependents) == ("cancelled", {})
 
 
 def test_a_dependency_may_arrive_late_but_must_arrive():

@@ -21,7 +21,7 @@ def forecast(rig):
 
 def saturation(rig):
     job = rig.record("job")
-    rig.tell(Saturated, attempt=job.ref(job.live))
+    rig.tell(Saturated, attempt=job.ref(job.live.attempt))
 
 
 def another_quota(rig):
@@ -105,7 +105,7 @@ def test_a_learned_size_does_not_risk_the_time_limit(time_limit, is_whole):
     rig = Rig()
     rig.submit("first", workload="w")
     rig.wait(100, step_s=5)
-    rig.nodes["node-0"].handle(Measured(rig.record("first").live.key, 3000, 0.3))
+    rig.nodes["node-0"].handle(Measured(rig.record("first").live.attempt.key, 3000, 0.3))
     rig.exit("first", peak_mib=3000)
     rig.submit("second", workload="w", time_limit=time_limit)
     assert (profile(rig, "second") == "7g.40gb") == is_whole

@@ -66,4 +66,4 @@ def test_a_cancelled_job_gives_up_the_place_that_was_cleared_for_it():
     rig.cancel("large")
     rig.exit("a")
     rig.submit("next", profile="7g.40gb")
-    assert (rig.job("next").state, rig.core.pool.tenants["default"].held_gpus) == ("running", 1.375)
+    assert (rig.job("next").state, rig.core.store.tenants["default"].held_gpus) == ("running", 1.375)

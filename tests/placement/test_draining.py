@@ -79,7 +79,7 @@ def test_a_place_that_was_secured_before_the_drain_is_not_used():
     rig = Rig.early()
     rig.submit("grows")
     rig.forecast("grows", 15_000)
-    assert rig.record("grows").secured
+    assert rig.record("grows").claim
     rig.request(type="drain", node="node-0")
     rig.obey_halts()
     assert (rig.job("grows").state, len(rig.launches)) == ("queued", 1)

@@ -8,10 +8,10 @@ from contextlib import closing
 import orjson
 import pytest
 
-from slicewise.backends.views import records_of
 from slicewise.bus import erasure, kafka_topics, open_bus, runner, topics
 from slicewise.bus.protocol import Message, latest, publish
 from slicewise.bus.runner import first_of
+from slicewise.client.on_bus.views import records_of
 from slicewise.errors import BadInput
 from slicewise.events.inbox import Admitted, HostReport, Inventory, JobSpec
 from slicewise.events.sealed import SEALED
@@ -21,10 +21,11 @@ from slicewise.sealing import KeyPair, Sealer
 from slicewise_agent.core import AgentCore
 from slicewise_agent.core.instructions import Identity
 from slicewise_agent.node.gpu_actions import observe
-from slicewise_placement import changelog, key_file
-from slicewise_placement.core import PlacementCore
+from slicewise_placement import plugins
 from slicewise_placement.settings import PoolSettings
-from slicewise_placement.shell import Placement
+from slicewise_placement.shell import key_file
+from slicewise_placement.shell.service import Placement
+from slicewise_placement.state import changelog
 from tests.e2e.test_sealed_environments import is_gone
 
 ENV = {"TOKEN": "what-nobody-may-read"}
@@ -82,10 +83,13 @@ async def test_what_an_earlier_release_left_in_clear_is_sealed_and_still_runs(bu
     monkeypatch.setattr(runner, "ERASE_EVERY_S", 0.05)
     monkeypatch.setattr(erasure, "_COMMANDS_STALE_S", 0)
     await publish(bus, [event := admitted("ann", ENV)])
-    core = PlacementCore(changelog.restore(PoolSettings(), {}, "epoch"))
+    core = plugins.restore(PoolSettings(), {}, "epoch")
     core.handle(event, 1e12)
-    core.pool.meta.inbox_offset = 2
-    entries = [*changelog.entries(core.pool, core.take_changes()), changelog.meta_entry(core.pool)]
+    core.store.meta.inbox_offset = 2
+    entries = [
+        *changelog.entries(core.store, core.store.take_changes()),
+        changelog.meta_entry(core.store.meta),
+    ]
     await bus.send([Message("state.default", *entry) for entry in entries])
     await bus.send([Message("commands.default", "old", orjson.dumps({"type": "old", "env": ENV}))])
     with closing(sqlite3.connect(tmp_path / "bus.sqlite")) as sql, sql:

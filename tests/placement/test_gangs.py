@@ -6,7 +6,7 @@ from tests.placement.rig import Rig
 
 
 def free_gpus(rig):
-    return sum(not seat.mask for seat in rig.core.pool.fleet.seats.values())
+    return sum(not gpu.mask for gpu in rig.core.cluster.gpus.values())
 
 
 def test_a_gang_across_nodes_gets_one_meeting_point_and_undivided_gpus():
@@ -63,7 +63,7 @@ def test_one_members_failure_stops_all_and_decides_the_exit_status():
         rig.exit("gang", member=member, exit_code=143, energy_j=10)
     job = rig.job("gang")
     assert (job.state, job.exit_code, job.reason, free_gpus(rig)) == ("failed", 7, "on node-1, it failed", 3)
-    assert job.energy_j == rig.core.pool.tenants["default"].energy_j == 30
+    assert job.energy_j == rig.core.store.tenants["default"].energy_j == 30
 
 
 def test_a_gang_that_loses_a_node_is_retried_elsewhere_and_the_leftover_is_stopped():

@@ -4,9 +4,8 @@ import pytest
 
 from slicewise.events.inbox import Saturated
 from slicewise_agent.core.instructions import Measured
-from slicewise_placement.expected_cost import cheapest_mib
-from slicewise_placement.records import Experience
-from slicewise_placement.views import workload_view
+from slicewise_placement.models.first_try import cheapest_mib
+from slicewise_placement.state.records import PoolHistory
 from tests.estimate.configs import MISTRAL
 from tests.placement.rig import Rig
 
@@ -25,7 +24,7 @@ def run(rig, name, peak_mib, outcome=None, samples=(), **request):
 
 
 def learned(rig):
-    return workload_view(rig.core.pool, rig.core.pool.workloads["default/w"])
+    return rig.core.views.workload(rig.core.store.workloads["default/w"])
 
 
 def test_the_second_run_does_not_crash_even_after_a_takeover_but_another_tenants_does():
@@ -65,7 +64,7 @@ def test_a_spike_that_samples_missed_is_remembered():
 def test_a_failed_run_teaches_nothing_and_what_is_unused_expires():
     rig = Rig.early()
     run(rig, "broken", 9000, outcome="failed", memory="9GiB")
-    assert rig.core.pool.workloads == {}
+    assert rig.core.store.workloads == {}
     run(rig, "good", 9000, memory="9GiB")
     rig.wait(91 * 86400, step_s=13 * 86400)
     assert [key for key in rig.stored if key.startswith("workload/")] == []
@@ -144,7 +143,7 @@ def test_a_model_is_sized_by_its_estimate_until_it_has_run():
 )
 def test_an_unknown_job_gets_the_size_with_the_least_expected_cost(peaks_mib, crash_share, expected_mib):
     assert (
-        cheapest_mib(Experience(peaks_mib, [crash_share] * 50), [5000, 10_000, 20_000, 40_000])
+        cheapest_mib(PoolHistory(peaks_mib, [crash_share] * 50), [5000, 10_000, 20_000, 40_000])
         == expected_mib
     )
 

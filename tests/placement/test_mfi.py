@@ -3,9 +3,10 @@ import pytest
 from slicewise.events.inbox import GpuReport
 from slicewise.gpu.catalogue import CATALOGUE
 from slicewise.gpu.geometry import Slice
-from slicewise_placement.fit import Option
-from slicewise_placement.fleet import Fleet
-from slicewise_placement.policies import SliceSearch, mfi
+from slicewise_placement.baselines import mfi
+from slicewise_placement.cluster.cluster import Cluster
+from slicewise_placement.cluster.fit import Option
+from slicewise_placement.policies import SliceSearch
 from tests.placement.geometries import INVENTED
 
 A100 = CATALOGUE["A100-80GB"].model
@@ -65,15 +66,15 @@ def increments(model, mask, profile):
     ids=lambda model: model.name,
 )
 def test_the_choice_equals_brute_force_on_every_occupancy(model):
-    fleet, every = Fleet(), layouts(model)
+    cluster, every = Cluster(), layouts(model)
     for mask, layout in every.items():
-        fleet.put("node", GpuReport(str(mask), mask, model, layout, taken=layout), reachable=True)
-    [kind] = fleet.kinds
+        cluster.put("node", GpuReport(str(mask), mask, model, layout, taken=layout), reachable=True)
+    [group] = cluster.groups
     for profile in model.profiles:
-        option = Option(kind, (profile,))
+        option = Option(group, (profile,))
         left = {mask: found for mask in every if (found := increments(model, mask, profile))}
         # The chosen GPU is taken away each time, so every occupancy gets its turn.
         while left:
-            choice = mfi.POLICY.choose_slice(SliceSearch(option, {m: kind.by_mask[m] for m in left}, None))
+            choice = mfi.POLICY.choose_slice(SliceSearch(option, {m: group.by_mask[m] for m in left}, None))
             least = min(min(found.values()) for found in left.values())
             assert left.pop(choice.seats[0].mask)[choice.slice.start] == least

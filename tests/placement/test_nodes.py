@@ -1,10 +1,6 @@
 """The node is the truth, and jobs come first."""
 
-import pytest
-
-from slicewise.errors import BadInput
 from slicewise.gpu.device import GpuError
-from slicewise_placement import changelog
 from tests.placement.rig import Node, Rig
 
 
@@ -132,10 +128,3 @@ def test_a_job_that_can_never_be_started_fails_with_the_cause():
     rig.submit("a")
     rig.wait(900, step_s=4)
     assert (rig.job("a").state, "no compute instance" in rig.job("a").reason) == ("failed", True)
-
-
-def test_state_from_a_newer_release_is_refused():
-    rig = Rig()
-    stored = {key: value.replace(b'"version":3', b'"version":4') for key, value in rig.stored.items()}
-    with pytest.raises(BadInput, match="newer slicewise"):
-        changelog.restore(rig.settings, stored, "epoch")

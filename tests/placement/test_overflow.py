@@ -86,7 +86,7 @@ def test_a_job_that_thrashes_is_restarted_larger_and_one_that_copes_stays(steps_
     rig.wait(60, step_s=5)
     rig.activity("a", steps_per_s=10, used_mib=9000)
     rig.activity("a", steps_per_s=steps_per_s, used_mib=13_000)
-    assert (rig.stopping(), rig.core.pool.workloads["default/w"].access) == (stopping, access)
+    assert (rig.stopping(), rig.core.store.workloads["default/w"].access) == (stopping, access)
     assert "times slower" in " ".join(decision.reason for decision in rig.job("a").decisions)
     rig.obey_halts()
     assert rig.job("a").history[-1].place.memory_mib == (19968 if stopping else 9856)

@@ -8,8 +8,9 @@ from slicewise.events.commands import Repartition
 from slicewise.gpu.catalogue import CATALOGUE
 from slicewise.gpu.mps.profiles import in_eighths
 from slicewise_cli.pools import pool_settings
-from slicewise_placement import policies
-from slicewise_placement.policies.scheme_b import full_layouts
+from slicewise_placement import plugins
+from slicewise_placement.baselines.scheme_b import full_layouts
+from slicewise_placement.settings import PoolSettings
 from tests.placement.geometries import INVENTED
 from tests.placement.rig import Rig
 
@@ -50,7 +51,7 @@ def test_round_robin_moves_on_even_from_a_gpu_that_is_empty_again():
     assert rig.gpus_of("b") == [(0, 1)]
 
 
-@pytest.mark.parametrize("policy", policies.BUILT_IN)
+@pytest.mark.parametrize("policy", plugins.POLICIES)
 def test_every_policy_serves_a_pool_of_every_model_and_an_invented_one(policy):
     entries = [*CATALOGUE.values(), INVENTED, in_eighths(CATALOGUE["L40S-48GB"])]
     rig = Rig(entries, policy=policy)
@@ -181,9 +182,9 @@ def installed(tmp_path, monkeypatch):
     lines = (f"{name} = own_policies:{name}" for name in names)
     (info / "entry_points.txt").write_text("\n".join(["[slicewise.policies]", *lines]))
     monkeypatch.syspath_prepend(tmp_path)
-    policies._installed.cache_clear()
+    plugins._installed.cache_clear()
     yield
-    policies._installed.cache_clear()
+    plugins._installed.cache_clear()
     sys.modules.pop("own_policies", None)
 
 
@@ -208,7 +209,7 @@ def test_a_fault_in_a_users_policy_costs_no_job(installed, policy, fault):
 )
 def test_a_policy_that_cannot_be_used_is_named_at_once(installed, name, cause):
     with pytest.raises(BadInput, match=cause):
-        policies.lookup(name)
+        plugins.rules_for(PoolSettings(policy=name))
 
 
 def test_scheme_a_keeps_no_gpu_for_a_job_that_cannot_have_its_turn():

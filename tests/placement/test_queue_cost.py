@@ -53,7 +53,7 @@ def test_the_index_of_hosts_agrees_with_asking_each(sizes, jobs, asked):
         rig.add_nodes("2xV100-32GB", cpus=cpus, memory_mib=memory_mib)
     for number, (cpus, memory_mib) in enumerate(jobs):
         rig.submit(f"j{number}", cpus=cpus or None, host_memory=f"{memory_mib + 1}MiB")
-    [kind], hosts = rig.core.pool.fleet.kinds, rig.core.pool.fleet.hosts
-    for seats, empty in ((hosts.with_room(kind, *asked), False), (hosts.suiting(kind, Host(*asked)), True)):
-        expected = [seat for seat in kind.seats if hosts.room(seat.node, *asked, when_empty=empty)]
-        assert set(kind.each(seats)) == set(expected)
+    [group], hosts = rig.core.cluster.groups, rig.core.cluster.hosts
+    for gpus, empty in ((hosts.with_room(group, *asked), False), (hosts.suiting(group, Host(*asked)), True)):
+        expected = [gpu for gpu in group.gpus if hosts.room(gpu.node, *asked, when_empty=empty)]
+        assert set(group.each(gpus)) == set(expected)

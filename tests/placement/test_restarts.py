@@ -1,7 +1,7 @@
 import pytest
 
 from slicewise_agent.core.instructions import Measured
-from slicewise_placement.sizing import MAX_RESTARTS
+from slicewise_placement.sizing.base import MAX_RESTARTS
 from tests.placement.rig import Rig
 
 

@@ -4,9 +4,7 @@ import pytest
 
 from slicewise import BadInput
 from slicewise.events.inbox import Admitted
-from slicewise_placement import changelog
-from slicewise_placement.settings import PoolSettings
-from slicewise_placement.views import job_view, tenant_view
+from slicewise_placement.state import changelog
 from tests.placement.rig import Rig
 
 
@@ -22,7 +20,7 @@ def test_nothing_grows_with_the_jobs_that_have_run():
     for number in range(150):
         run(rig, f"j{number}", workload=f"w{number}", time_limit="1000h")
         rig.cancel(f"unknown-{number}")
-        sizes.append((len(rig.stored), len(rig.core.pool.deadlines)))
+        sizes.append((len(rig.stored), len(rig.core.clock.deadlines)))
     assert all(max(column[100:]) <= max(column[20:50]) for column in zip(*sizes, strict=True))
     assert set(rig.states()) == {f"j{number}" for number in range(140, 150)}
 
@@ -88,7 +86,7 @@ def test_a_tenants_account_sets_requested_memory_against_used():
     rig.submit("job", memory="16GiB")
     rig.now_s += 1800
     rig.exit("job", peak_mib=4096)
-    tenant = tenant_view(rig.core.pool, rig.core.pool.tenants["default"])
+    tenant = rig.core.views.tenant(rig.core.store.tenants["default"])
     assert (tenant.requested_gib_hours, tenant.used_gib_hours) == (8, 2)
 
 
@@ -102,9 +100,9 @@ def test_a_standby_that_decodes_as_it_goes_restores_the_same_pool():
         before = dict(rig.stored)
         replica.decode(most=number * 3)
     replica.put("job/damaged", None)
-    jobs = replica.restore(rig.settings, "unused").jobs
-    assert {key: job_view(job) for key, job in jobs.items()} == {
-        key: job_view(job) for key, job in rig.core.pool.jobs.items()
+    jobs = replica.load("default", "unused").jobs
+    assert {key: rig.core.views.job(job) for key, job in jobs.items()} == {
+        key: rig.core.views.job(job) for key, job in rig.core.store.jobs.items()
     }
 
 
@@ -112,4 +110,4 @@ def test_a_damaged_record_does_not_stop_a_standby_but_does_stop_its_takeover():
     replica = changelog.Replica({"job/damaged": b"{"})
     assert not replica.decode(most=10)
     with pytest.raises(BadInput, match="damaged at the key job/damaged"):
-        replica.restore(PoolSettings(), "unused")
+        replica.load("default", "unused")

@@ -122,7 +122,7 @@ def test_tenants_share_by_weight_whoever_came_first(weight, held):
     submit(rig, "a1 a2 a3 a4", tenant="a")
     submit(rig, "b1 b2 b3 b4", tenant="b")
     rig.exit("blocker")
-    assert [rig.core.pool.tenants[name].held_gpus for name in "ab"] == held
+    assert [rig.core.store.tenants[name].held_gpus for name in "ab"] == held
 
 
 def test_past_use_counts_against_a_tenant():

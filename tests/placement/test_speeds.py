@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.gangs import drift_s
 from slicewise.events.inbox import Profiled, Slowdown
-from slicewise_placement.policies.pal import bins
+from slicewise_placement.baselines.pal import bins
 from tests.placement.rig import Rig
 
 COMPUTE = {"job_class": "compute"}

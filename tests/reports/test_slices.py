@@ -7,13 +7,13 @@ import pytest
 
 from slicewise.gpu.geometry import Profile
 from slicewise.gpu.nvml import mig as nvml_mig
-from slicewise_placement.policies import BUILT_IN
+from slicewise_placement.plugins import POLICIES
 from tests.gpu.double import stranger
 from tests.gpu.double.boards import SMS_PER_SLICE, Listing, board
 
 SMALL_ID, SMALL_ME_ID, LARGE_ID, UNLISTED_ID = 19, 20, 9, 88
 STRANGER = 4000
-each_policy = pytest.mark.parametrize("policy", sorted(BUILT_IN))
+each_policy = pytest.mark.parametrize("policy", sorted(POLICIES))
 
 
 def slices():

@@ -10,10 +10,10 @@ from slicewise.events.requests import MAX_ARRAY_JOBS
 from slicewise.gpu.catalogue import CATALOGUE
 from slicewise.units import parse_duration_s
 from slicewise_cli.options import check_choice, check_range
-from slicewise_placement import policies
+from slicewise_placement import plugins
+from slicewise_placement.baselines.static import MAX_SLICES, parse_layouts
 from slicewise_placement.policies.layouts import arranged
-from slicewise_placement.policies.static import MAX_SLICES, parse_layouts
-from slicewise_placement.settings import Order, PoolSettings, SizingName
+from slicewise_placement.settings import PoolSettings
 
 
 def pool_name(pool: str | None) -> str:
@@ -42,9 +42,6 @@ def pool_settings(
     max_queued: int | None = None,
     keep_finished: int | None = None,
 ) -> PoolSettings:
-    check_choice("--policy", policy, policies.names())
-    check_choice("--sizing", sizing, get_args(SizingName))
-    check_choice("--order", order, get_args(Order))
     check_choice("--restart", restart, get_args(Restart))
     check_range("--restart-s", restart_s or 0, 0, 86400)
     check_range("--moves-per-hour", moves_per_hour or 0, 0, 10**6)
@@ -53,13 +50,13 @@ def pool_settings(
     if keep_finished is not None:
         # A client must find every job of the largest array once it is over.
         check_range("--keep-finished", keep_finished, MAX_ARRAY_JOBS, 10**8)
-    policies.lookup(policy)
+    plugins.rules_for(PoolSettings(policy=policy, sizing=sizing, order=order))
     _check_layout(layout)
     return PoolSettings(
         pool_name(pool),
         policy,
-        cast(SizingName, sizing),
-        cast(Order, order),
+        sizing,
+        order,
         trim_declared,
         restart_s,
         restart=cast(Restart, restart),

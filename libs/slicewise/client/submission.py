@@ -14,6 +14,7 @@ import orjson
 from slicewise.errors import BadInput
 from slicewise.events.base import Restart
 from slicewise.events.codec import parse_request, request_digest, validate
+from slicewise.events.reasons import UNANSWERED
 from slicewise.events.requests import Submit, member_id
 from slicewise.events.status import Job
 from slicewise.repeats import env_digest, published
@@ -146,7 +147,8 @@ def unanswered(request: Submit) -> list[Job]:
         tenant=request.tenant,
         pool=request.pool,
         state="queued",
-        reason="the bus has the request, but no scheduler has answered; it runs once the services do",
+        reason=UNANSWERED().text,
+        reason_code=UNANSWERED.code,
         attempts=0,
         exit_code=None,
         command=tuple(request.command),

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 from pydantic import Field
 
 from slicewise.events.base import Event, Outcome, Overflow, Place, Terms, job_key
+from slicewise.events.reasons import CANCELLED, INVALID, STOPPING, Fields
 
 JobState = Literal["queued", "starting", "running", "succeeded", "failed", "cancelled", "rejected"]
 FINAL_STATES = frozenset({"succeeded", "failed", "cancelled", "rejected"})
@@ -13,11 +14,13 @@ FINAL_STATES = frozenset({"succeeded", "failed", "cancelled", "rejected"})
 DecisionKind = Literal["size", "wait", "place", "restart", "retry", "stop", "node", "conflict", "end"]
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(slots=True)
 class Decision:
     time_s: float
     kind: DecisionKind
     reason: str
+    code: str = ""
+    fields: Fields = field(default_factory=dict)
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -67,6 +70,8 @@ class Standing:
     waiting: int
     cause: str
     expected_start_s: float | None = None
+    code: str = ""
+    """Of the cause."""
 
 
 class Job(Event):
@@ -89,6 +94,9 @@ class Job(Event):
     ended_s: float | None
     history: tuple[Attempt, ...]
     decisions: tuple[Decision, ...]
+    reason_code: str = ""
+    """What `reason` says, for programs."""
+    reason_fields: Fields = Field(default_factory=dict)
     priority: int = 0
     held: bool = False
     array: str | None = None
@@ -98,6 +106,8 @@ class Job(Event):
     """The GPU memory that its request gave."""
     rank: tuple[float, ...] = ()
     """While it is in the queue. Among one tenant's jobs, the lower goes first."""
+    wanted_gpus: float = 0
+    """While it is in the queue: the least that it would hold."""
     held_by_operator: bool = False
     """Only an operator can release it."""
     max_priority: int | None = None
@@ -115,6 +125,10 @@ class Job(Event):
     @property
     def finished(self) -> bool:
         return self.state in FINAL_STATES
+
+    @property
+    def is_being_cancelled(self) -> bool:
+        return self.reason_code == STOPPING.code and self.reason_fields.get("because") == CANCELLED.code
 
     def route(self) -> tuple[str, str | None]:
         return "jobs", self.key
@@ -234,6 +248,8 @@ class Tenant(Event):
     """The same, of their peaks."""
     share: float | None = None
     """What it holds and has lately held, for its weight. The lower goes first, in the default order."""
+    is_reserving: bool = False
+    """A place is reserved for its first job, so it goes first whatever its share."""
 
     def route(self) -> tuple[str, str | None]:
         return "tenants", f"{self.pool}/{self.name}"
@@ -249,6 +265,8 @@ class Rejected(Event):
     message: str = ""
     """The text with environment values withheld, cut at 64 KiB."""
     size_bytes: int = 0
+    code: str = INVALID.code
+    """What `cause` says, for programs."""
 
     def route(self) -> tuple[str, str | None]:
         return "rejected", None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from slicewise.gpu.geometry import UNDIVIDED, Slice
-from slicewise_placement.fit import Option
+from slicewise_placement.cluster.fit import Option
 from slicewise_placement.policies.base import Choice, SliceSearch
 
 Cost = Callable[[int, int], float]
@@ -32,19 +32,19 @@ class CostTable(dict[int, float]):
 
 def cheapest(search: SliceSearch, table: CostTable, reason: str) -> Choice:
     """Ties go to a slice that is already cut. `reason` may name the {cost}."""
-    kind, by_mask = search.option.kind, search.by_mask
+    group, by_mask = search.option.group, search.by_mask
     least = min(map(table.__getitem__, by_mask))
-    reason, uncut = reason.format(cost=least) if "{" in reason else reason, None
+    reason, to_create = reason.format(cost=least) if "{" in reason else reason, None
     for _, _, mask, slice_ in table.ties[least]:
-        if seats := by_mask.get(mask):
-            if idle := seats & kind.cut.get(slice_, 0):
-                return Choice((kind.first(idle),), slice_, f"{reason}, and needs no repartition")
-            uncut = uncut or (seats, slice_)
-    assert uncut
-    seats, slice_ = uncut
+        if gpus := by_mask.get(mask):
+            if idle := gpus & group.with_slice.get(slice_, 0):
+                return Choice((group.first(idle),), slice_, f"{reason}, and needs no repartition")
+            to_create = to_create or (gpus, slice_)
+    assert to_create
+    gpus, slice_ = to_create
     # A change of MIG mode is slow, and undivided GPUs are what gangs need.
-    undivided = seats & kind.cut.get(UNDIVIDED, 0)
-    return Choice((kind.first(seats ^ undivided or seats),), slice_, reason)
+    undivided = gpus & group.with_slice.get(UNDIVIDED, 0)
+    return Choice((group.first(gpus ^ undivided or gpus),), slice_, reason)
 
 
 def by_cost(make_cost: Callable[[Option], Cost], reason: str) -> Callable[[SliceSearch], Choice]:

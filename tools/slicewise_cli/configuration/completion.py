@@ -72,9 +72,9 @@ def _jobs(context: typer.Context) -> Iterable[str]:
 
 def _placement(name: str) -> _Offer:
     def offer(_: typer.Context) -> Iterable[str]:
-        from slicewise_placement import policies, settings
+        from slicewise_placement import plugins
 
-        return policies.names() if name == "policy" else get_args(getattr(settings, name))
+        return {"policy": plugins.policy_names(), "sizing": plugins.SIZINGS, "order": plugins.ORDERS}[name]
 
     return offer
 
@@ -97,8 +97,8 @@ _OFFERS: dict[str, _Offer] = {
     "pool": _from_bus(lambda client: [node.pool for node in client.nodes()]),
     "tenant": _from_bus(lambda client: [tenant.name for tenant in client.tenants()]),
     "policy": _placement("policy"),
-    "sizing": _placement("SizingName"),
-    "order": _placement("Order"),
+    "sizing": _placement("sizing"),
+    "order": _placement("order"),
     "profile": _profiles,
     "restart": _restarts,
     "log_format": lambda _: service_options.LOG_FORMATS,

@@ -20,8 +20,8 @@ from slicewise_cli.service_options import Watching
 
 if TYPE_CHECKING:
     from slicewise_agent.shell.agent import Agent
-    from slicewise_placement.environments import KeyOptions
     from slicewise_placement.settings import PoolSettings
+    from slicewise_placement.shell.environments import KeyOptions
 
 Service = tuple[str, Callable[[Bus], Awaitable[None]]]
 _METRICS: ContextVar[tuple[str, int] | None] = ContextVar("metrics", default=None)
@@ -34,7 +34,7 @@ def admission() -> Service:
 
 
 def placement(settings: "PoolSettings", key: "KeyOptions | None" = None) -> Service:
-    from slicewise_placement.shell import Placement
+    from slicewise_placement.shell.service import Placement
 
     return "placement", Placement(settings, key).run
 

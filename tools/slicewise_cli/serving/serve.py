@@ -69,7 +69,7 @@ def placement(
     """Schedule one pool. Further instances stand by."""
     from slicewise_cli import pools
     from slicewise_cli.serving import hosting
-    from slicewise_placement.environments import KeyOptions
+    from slicewise_placement.shell.environments import KeyOptions
 
     key = KeyOptions(key_file, replace_key)
     hosting.serve(bus, [hosting.placement(pools.from_options(context.params), key)])

@@ -17,10 +17,9 @@ from slicewise.events.status import Rejected
 from slicewise.events.telemetry import Sample, SamplesEnded
 from slicewise.gpu.cluster import Cluster
 from slicewise_admission.core import AdmissionCore, Incoming
-from slicewise_placement import changelog, tenants
-from slicewise_placement.copies import spec_with
-from slicewise_placement.core import PlacementCore
+from slicewise_placement import plugins
 from slicewise_placement.settings import PoolSettings
+from slicewise_placement.state.values import changed
 from slicewise_predictor.core import PredictorCore
 from slicewise_sim.engine.clock import Clock
 from slicewise_sim.engine.modelled import ModelledJob, as_name
@@ -78,9 +77,7 @@ class Simulation:
             restart_s=scenario.restart_s,
             seed=scenario.seed,
         )
-        self.placement = PlacementCore(
-            changelog.restore(settings, scenario.learned, digest([str(scenario.seed)]))
-        )
+        self.placement = plugins.restore(settings, scenario.learned, digest([str(scenario.seed)]))
         self._predictor = PredictorCore()
         self._jobs = jobs
         self._cluster = scenario.cluster
@@ -112,7 +109,7 @@ class Simulation:
         self._on_job_end = on_job_end
         clock, tick = self._clock, Tick(pool=DEFAULT)
         while self._unfinished:
-            next_s, due_s = clock.next_s, self.placement.next_deadline_s
+            next_s, due_s = clock.next_s, self.placement.clock.next_s
             if next_s is None and self._reject_barred():
                 continue
             if due_s is not None and (next_s is None or due_s < next_s):
@@ -130,8 +127,8 @@ class Simulation:
 
     def _reject_barred(self) -> bool:
         """Nothing runs, and no operator will come to change the quotas. Says whether it found any."""
-        pool = self.placement.pool
-        barred = {job: cause for job in pool.waiting if (cause := tenants.why_barred(pool, job))}
+        core = self.placement
+        barred = {job: reason.text for job in core.waiting if (reason := core.limits.why_barred(job))}
         for job, cause in barred.items():
             self._rejections[self._world.progress[job.key].job.name] = cause
             self._publish(CancelAsked(pool=DEFAULT, tenant=job.tenant, id=job.id, origin=""))
@@ -167,19 +164,16 @@ class Simulation:
             self._clock.soon(self._decide, event)
 
     def _decide(self, event: Inbox) -> None:
-        pool = self.placement.pool
+        jobs = self.placement.store.jobs
         for output in self.placement.handle(event, self._clock.now_s):
             self._publish(output)
-        if not pool.changes.jobs:
-            return
-        for key in pool.changes.jobs:
-            job = pool.jobs.get(key)
-            if job and job.ended_s is not None and (progress := self._world.progress.pop(key, None)):
+        for job in map(jobs.get, jobs.changed):
+            if job and job.finished and (progress := self._world.progress.pop(job.key, None)):
                 if job.state == "rejected":
-                    self._rejections[progress.job.name] = job.reason
+                    self._rejections[progress.job.name] = job.reason.text
                 self._unfinished -= 1
                 self._on_job_end()
-        pool.changes.jobs.clear()
+        jobs.changed.clear()
 
 
 def _admitted(jobs: Sequence[ModelledJob]) -> Iterator[Admitted]:
@@ -194,5 +188,5 @@ def _admitted(jobs: Sequence[ModelledJob]) -> Iterator[Admitted]:
             assert isinstance(event, Admitted)
             checked[request] = event
         like = checked[request]
-        spec = like.spec if "workload" in job.request else spec_with(like.spec, workload=f"job {name}")
+        spec = like.spec if "workload" in job.request else changed(like.spec, workload=f"job {name}")
         yield Admitted(pool=DEFAULT, tenant=like.tenant, id=name, origin=name, digest=like.digest, spec=spec)

@@ -1,22 +1,26 @@
 """Replays a file of either kind, under its own settings or others."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from slicewise.errors import BadInput, suggest
 from slicewise.events.base import Watch
 from slicewise.events.telemetry import Telemetry
 from slicewise.units import parse_duration_s, parse_memory_mib
-from slicewise_placement import policies
-from slicewise_placement.settings import Order, SizingName
+from slicewise_placement import plugins
 from slicewise_sim.readers.smi_log import read_samples
 from slicewise_sim.replay import to_cores as replay
 from slicewise_sim.replay.curve import as_samples
 from slicewise_sim.replay.recording import is_recording, read_recording
 from slicewise_sim.replay.what_if import simulated_differences
 
-_CHOICES = {"sizing": get_args(SizingName), "policy": tuple(policies.names()), "order": get_args(Order)}
+_CHOICES: dict[str, Collection[str]] = {
+    "sizing": plugins.SIZINGS,
+    "policy": plugins.policy_names(),
+    "order": plugins.ORDERS,
+}
 
 
 @dataclass(frozen=True)

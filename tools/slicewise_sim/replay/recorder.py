@@ -8,9 +8,8 @@ from slicewise.bus import topics
 from slicewise.bus.protocol import END, Bus, Reader, Record, latest
 from slicewise.bus.runner import first_of
 from slicewise.errors import BadInput, suggest
-from slicewise_placement import changelog
-from slicewise_placement.pool import Pool
-from slicewise_placement.records import Meta
+from slicewise_placement.state import changelog
+from slicewise_placement.state.records import Meta
 from slicewise_sim.replay import recording
 
 
@@ -48,8 +47,7 @@ class Recorder:
             raise BadInput(f"the pool {self._pool} has no state yet; start its placement service first")
         if from_the_start:
             meta = Meta(meta.epoch, settings=meta.settings)
-            key, value = changelog.meta_entry(Pool(meta.settings, meta))
-            values = {key: value or b""}
+            values = dict([changelog.meta_entry(meta)])
         self._file.write(recording.header_line(self._pool))
         self._file.writelines(recording.snapshot_line(key, value) for key, value in sorted(values.items()))
         self._file.flush()

@@ -3,15 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from slicewise.errors import BadInput
 from slicewise.events.commands import NodeCommand, Resync
 from slicewise.events.inbox import Forecast
 from slicewise.events.status import Job
 from slicewise.events.telemetry import Sample, Telemetry
-from slicewise_placement import changelog
-from slicewise_placement.core import PlacementCore
+from slicewise_placement import plugins
 from slicewise_placement.settings import PoolSettings
-from slicewise_placement.views import job_view
+from slicewise_placement.state import changelog
 from slicewise_predictor.core import PredictorCore
 from slicewise_predictor.forecasters import FORECASTERS
 from slicewise_sim.replay.recording import Recording
@@ -39,13 +37,12 @@ class Replay:
 
 def recorded_settings(recording: Recording) -> PoolSettings:
     meta = changelog.stored_meta(recording.pool, recording.snapshot)
-    if not meta:
-        raise BadInput("the recording has no snapshot of its pool; record again")
+    assert meta, "the reader refuses a recording without one"
     return meta.settings
 
 
 def replay_placement(recording: Recording) -> Replay:
-    core = PlacementCore(changelog.restore(recorded_settings(recording), recording.snapshot, new_epoch=""))
+    core = plugins.restore(recorded_settings(recording), recording.snapshot, new_epoch="")
     sent = {_identity(command): command for command in recording.commands if not isinstance(command, Resync)}
     jobs: dict[str, Job] = {}
     matches = []
@@ -54,7 +51,9 @@ def replay_placement(recording: Recording) -> Replay:
             if isinstance(output, NodeCommand) and _identity(output) in sent:
                 matches.append(output == sent[_identity(output)])
         jobs |= {
-            key: job_view(core.pool.jobs[key]) for key in core.take_changes().jobs if key in core.pool.jobs
+            key: core.views.job(core.store.jobs[key])
+            for key in core.store.take_changes()["job"]
+            if key in core.store.jobs
         }
     return Replay(forecasts_of(recording.telemetry), list(jobs.values()), len(matches), matches.count(False))
 

@@ -12,7 +12,7 @@ from slicewise.events.status import Job
 from slicewise.events.telemetry import Sample
 from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.geometry import UNDIVIDED
-from slicewise_placement import changelog
+from slicewise_placement import plugins
 from slicewise_placement.settings import PoolSettings
 from slicewise_sim.engine.modelled import FLAT, Curve, ModelledJob
 from slicewise_sim.engine.simulation import Scenario, Simulation
@@ -47,8 +47,8 @@ def simulated_differences(recording: Recording, jobs: list[Job], other: PoolSett
 
 
 def _nodes(recording: Recording) -> dict[str, list[GpuReport]]:
-    pool = changelog.restore(recorded_settings(recording), recording.snapshot, new_epoch="")
-    nodes = {name: [gpu.report for gpu in gpus.values()] for name, gpus in pool.gpus.items()}
+    core = plugins.restore(recorded_settings(recording), recording.snapshot, new_epoch="")
+    nodes = {name: [gpu.report for gpu in gpus.values()] for name, gpus in core.nodes.gpus.items()}
     return nodes | {
         event.node: list(event.gpus) for _, event in recording.inbox if isinstance(event, Inventory)
     }

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from slicewise.events.base import Place
 from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.cluster import Cluster
-from slicewise_placement.policies.mfi import fragmentation
+from slicewise_placement.baselines.mfi import fragmentation
 from slicewise_sim.engine.modelled import ModelledJob, Stint
 from slicewise_sim.reports.needs import least_profile
 

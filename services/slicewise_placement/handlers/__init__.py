@@ -1,0 +1,1 @@
+"""What the pool does on each event of its inbox."""

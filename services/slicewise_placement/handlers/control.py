@@ -1,0 +1,90 @@
+"""What users ask of a job that they have submitted, or of all jobs of an array; and operators' terms."""
+
+from dataclasses import dataclass
+
+from slicewise.events import reasons
+from slicewise.events.base import job_key
+from slicewise.events.inbox import CancelAsked, ChangeAsked, ExplainAsked, TermsSet
+from slicewise.events.status import why_not_allowed
+from slicewise_placement.handlers.attempts import Attempts
+from slicewise_placement.handlers.feasibility import Feasibility
+from slicewise_placement.handlers.retention import Retention
+from slicewise_placement.jobs.transitions import Jobs
+from slicewise_placement.queue.limits import Limits
+from slicewise_placement.schedule.standing import Standings
+from slicewise_placement.state.outbox import Outbox
+from slicewise_placement.state.phases import Stopping
+from slicewise_placement.state.records import JobRecord
+from slicewise_placement.state.values import changed
+
+
+@dataclass
+class Control:
+    outbox: Outbox
+    jobs: Jobs
+    limits: Limits
+    attempts: Attempts
+    feasibility: Feasibility
+    retention: Retention
+    standings: Standings
+
+    def cancel(self, event: CancelAsked) -> None:
+        if (key := job_key(event.pool, event.tenant, event.id)) not in self.jobs.records:
+            self.retention.mark_cancelled(key)
+        for job in self.jobs.index.dependencies.named(key):
+            if not job.live:
+                self.jobs.finish(job, "cancelled", reasons.CANCELLED())
+            elif not (type(job.phase) is Stopping and job.phase.outcome == "cancelled"):
+                self.jobs.note(job, "stop", reasons.CANCELLED())
+                self.jobs.stop(job, "cancelled", reasons.CANCELLED())
+                self.attempts.give_up_lost_members(job)
+
+    def change(self, event: ChangeAsked) -> None:
+        if not (named := self.jobs.index.dependencies.named(job_key(event.pool, event.tenant, event.id))):
+            self.outbox.reject(event.origin, reasons.NO_SUCH_JOB(tenant=event.tenant, id=event.id))
+        for job in named:
+            self.jobs.records.publish_again(job.key)
+        unfinished = [job for job in named if not job.finished]
+        refusals = (why_not_allowed(job, event.held, event.priority) for job in unfinished)
+        if event.as_tenant and (refusal := next(filter(None, refusals), "")):
+            self.outbox.reject(event.origin, reasons.OPERATOR_ONLY(detail=refusal))
+            return
+        for job in unfinished:
+            self.jobs.clock.pass_is_due = True
+            if event.priority is not None:
+                self._reprioritise(job, event.priority, event.as_tenant)
+            if event.held is not None:
+                self._hold(job, event.held, event.as_tenant)
+
+    def explain(self, event: ExplainAsked) -> None:
+        if job := self.jobs.records.get(job_key(event.pool, event.tenant, event.id)):
+            job.standing = self.standings.of(job, self.jobs.clock.now_s) if job.state == "queued" else None
+
+    def set_terms(self, event: TermsSet) -> None:
+        self.limits.tenants.set_terms(event.tenant, event.terms)
+        self.jobs.clock.pass_is_due = True
+        self.feasibility.size_to_what_is_allowed()
+        for job in self.limits.waiting:
+            if job.reason.code in reasons.BY_TENANTS_TERMS or self.limits.why_barred(job):
+                self.jobs.explain_wait(job, self.jobs.causes.why_queued(job))
+
+    def _reprioritise(self, job: JobRecord, priority: int, as_tenant: bool) -> None:
+        if not as_tenant:
+            job.max_priority = priority
+        if priority != job.spec.priority:
+            reason = reasons.REPRIORITISED(before=job.spec.priority, priority=priority)
+            self.jobs.respecify(job, changed(job.spec, priority=priority), reason)
+
+    def _hold(self, job: JobRecord, held: bool, as_tenant: bool) -> None:
+        if not as_tenant:
+            job.held_by_operator = held
+        if held == job.spec.hold:
+            return
+        reason = reasons.HELD_ON_REQUEST() if held else reasons.RELEASED()
+        self.jobs.respecify(job, changed(job.spec, hold=held), reason)
+        if not job.live:
+            self.jobs.enqueue(job)
+        elif (
+            held and job.spec.checkpoints and job.spec.restart != "never" and type(job.phase) is not Stopping
+        ):
+            self.jobs.stop(job, "restarted", reason, "held")

@@ -1,0 +1,70 @@
+"""Operators' drains. A drain outlasts restarts of the node and of its agent."""
+
+from dataclasses import dataclass
+
+from slicewise.errors import suggest
+from slicewise.events import reasons
+from slicewise.events.commands import Uncordon
+from slicewise.events.inbox import DrainAsked
+from slicewise.events.reasons import Reason
+from slicewise_placement.cluster.nodes import Nodes
+from slicewise_placement.handlers.membership import Membership
+from slicewise_placement.jobs.transitions import Jobs
+from slicewise_placement.queue.dependencies import oldest_first
+from slicewise_placement.state.outbox import Outbox
+from slicewise_placement.state.phases import Stopping
+from slicewise_placement.state.records import NodeRecord
+
+
+@dataclass
+class Draining:
+    outbox: Outbox
+    jobs: Jobs
+    nodes: Nodes
+    membership: Membership
+
+    def change(self, event: DrainAsked) -> None:
+        if unknown := self._why_unknown(event):
+            self.outbox.reject(event.origin, unknown)
+            return
+        node, causes = self.nodes.records[event.node], self.jobs.causes
+        if not event.drained:
+            self._resume(node, event.gpu)
+        elif event.gpu:
+            node.drained_gpus = {**node.drained_gpus, event.gpu: event.reason}
+        else:
+            node.drained = event.reason
+        self.membership.refresh(node)
+        for job in self.jobs.index.waiting:
+            is_usable = any(option.group.usable for option in causes.fit(job.need).options)
+            if not is_usable or reasons.DRAINED.matches(job.reason):
+                self.jobs.explain_wait(job, causes.why_queued(job))
+        if event.drained and event.evict:
+            self._evict(event)
+
+    def _why_unknown(self, event: DrainAsked) -> Reason | None:
+        if not (node := self.nodes.records.get(event.node)):
+            return reasons.NO_SUCH_NODE(
+                pool=event.pool, node=event.node, detail=suggest(event.node, self.nodes.records)
+            )
+        if event.gpu and event.gpu not in (*self.nodes.gpus[event.node], *node.drained_gpus):
+            return reasons.NO_SUCH_GPU(node=event.node, gpu=event.gpu)
+        return None
+
+    def _resume(self, node: NodeRecord, uuid: str | None) -> None:
+        node.drained_gpus = {
+            other: why for other, why in node.drained_gpus.items() if uuid not in (None, other)
+        }
+        if not uuid:
+            node.drained = ""
+        for other, gpu in sorted(self.nodes.gpus[node.name].items()):
+            if gpu.report.cordoned and uuid in (None, other):
+                self.nodes.send(node.name, Uncordon, gpu=other)
+
+    def _evict(self, event: DrainAsked) -> None:
+        reason = reasons.EVICTED(node=event.node, detail=event.reason)
+        for job in oldest_first(self.jobs.index.on_node[event.node].values()):
+            here = next(place for place in job.current.members.values() if place.node == event.node)
+            if job.preemptible and type(job.phase) is not Stopping and event.gpu in (None, *here.gpus):
+                self.jobs.note(job, "stop", reason)
+                self.jobs.stop(job, "restarted", reason, "drained")

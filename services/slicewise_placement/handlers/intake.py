@@ -1,0 +1,153 @@
+"""New jobs, repeats and refusals."""
+
+from dataclasses import dataclass
+
+from slicewise.events import reasons
+from slicewise.events.base import Restart, job_key
+from slicewise.events.inbox import Admitted, JobSpec, Refused
+from slicewise.events.reasons import Reason
+from slicewise.events.requests import member_id
+from slicewise.repeats import is_repeat
+from slicewise_placement.handlers.feasibility import Feasibility
+from slicewise_placement.handlers.retention import Retention
+from slicewise_placement.jobs.applier import Applier
+from slicewise_placement.jobs.transitions import Jobs
+from slicewise_placement.models import duration
+from slicewise_placement.schedule.scheduler import Scheduler
+from slicewise_placement.settings import PoolSettings
+from slicewise_placement.sizing.base import Sizing
+from slicewise_placement.state.outbox import Outbox
+from slicewise_placement.state.phases import Blocked, Undecided
+from slicewise_placement.state.records import JobRecord
+from slicewise_placement.state.values import changed
+
+_NEW = Undecided()
+
+
+@dataclass
+class Intake:
+    settings: PoolSettings
+    outbox: Outbox
+    jobs: Jobs
+    sizing: Sizing
+    feasibility: Feasibility
+    retention: Retention
+    scheduler: Scheduler | None
+    """None if every new job must go through a pass over the queue."""
+    applier: Applier
+
+    def __post_init__(self) -> None:
+        self.tenants, self.dependencies = self.jobs.index.tenants, self.jobs.index.dependencies
+
+    def admit(self, event: Admitted) -> JobRecord | None:
+        """Gives the job if it is new."""
+        if not (job := self._new_job(event, event.spec, event.digest)):
+            return None
+        if self.settings.max_queued and (full := self._why_queue_is_full(job, self.settings.max_queued)):
+            self.jobs.finish(job, "rejected", full)
+            return job
+        need, sized = self.sizing.first_need(job)
+        self.jobs.resize(job, need, "size", sized)
+        if self.retention.markers and self.retention.was_cancelled(job):
+            self.jobs.finish(job, "cancelled", reasons.CANCELLED())
+        elif never := self.feasibility.why_never(job):
+            estimated = reasons.ESTIMATE_TOO_LARGE(detail=sized, because=never)
+            self.jobs.finish(job, "rejected", estimated if job.spec.estimate_mib else never)
+        elif isinstance(blocked := self._dependencies(job) if job.spec.after else None, Reason):
+            self.jobs.finish(job, "rejected", blocked)
+        else:
+            self._accept(job, blocked if blocked and blocked.unmet else None)
+        return job
+
+    def refuse(self, event: Refused) -> None:
+        if job := self._new_job(event, JobSpec(command=()), digest=""):
+            self.jobs.finish(job, "rejected", reasons.INVALID(detail=event.reason))
+
+    def _accept(self, job: JobRecord, blocked: Blocked | None) -> None:
+        workload, fits = self.sizing.workloads.get(job.workload_key), self.sizing.fit(job.need)
+        if job_class := job.spec.job_class or (workload and workload.job_class):
+            job.job_class = job_class
+        if expected_gpu_s := duration.expected_gpu_s(job, workload):
+            job.expected_gpu_s = expected_gpu_s
+        self.jobs.recent.count(fits)
+        if job.tenant not in self.tenants.records:
+            self.tenants.up_to_now(job.tenant)
+        at_once = (
+            self.scheduler and not (blocked or job.spec.hold) and self.scheduler.place_at_once(job, fits)
+        )
+        if at_once:
+            self.applier.take(job, at_once)
+        else:
+            self.jobs.enqueue(job, blocked)
+
+    def _dependencies(self, job: JobRecord) -> Blocked | Reason:
+        names = dict.fromkeys(job.spec.after)
+        return self.dependencies.why_circular(job) or self.dependencies.review(job, names, job.submitted_s)
+
+    def _why_queue_is_full(self, job: JobRecord, most: int) -> Reason | None:
+        """An array is taken whole or not at all, so its first job decides."""
+        member_of = job.spec.member_of
+        if member_of and member_of.index:
+            first = self.jobs.records.get(job.sibling_key(member_id(member_of.array, 0)))
+            if first and first.origin == job.origin:
+                return first.reason if reasons.QUEUE_FULL.matches(first.reason) else None
+        is_full = self.tenants.unfinished[job.tenant] + (member_of.size - 1 if member_of else 0) > most
+        return reasons.QUEUE_FULL(limit=most) if is_full else None
+
+    def _new_job(self, event: Admitted | Refused, spec: JobSpec, digest: str) -> JobRecord | None:
+        known = self.jobs.records.get(job_key(event.pool, event.tenant, event.id))
+        if known and known.origin == event.origin:
+            return None
+        if self.retention.watermarks and self.retention.was_handled(event):
+            self.outbox.reject(event.origin, reasons.REDELIVERED())
+            return None
+        # A rejected job never ran, so a corrected request may take its id.
+        if known and known.state != "rejected":
+            self._answer_repeat(known, event, digest)
+            return None
+        if (spec.member_of or self.dependencies.arrays) and (clash := self._clash_with_array(event, spec)):
+            self.outbox.reject(event.origin, clash)
+            return None
+        if spec.restart is None:
+            spec = changed(spec, restart=self._default_restart(event.tenant, spec))
+        job = JobRecord(
+            event.pool,
+            event.tenant,
+            event.id,
+            self.jobs.meta.next_serial(),
+            event.origin,
+            digest,
+            spec,
+            self.jobs.clock.now_s,
+            spec.need,
+            _NEW,
+            event.requested_s,
+        )
+        self.jobs.add(job)
+        return job
+
+    def _default_restart(self, tenant: str, spec: JobSpec) -> Restart:
+        if spec.checkpoints:
+            return "early"
+        known = self.tenants.records.get(tenant)
+        return self.sizing.default_restart or (known and known.terms.restart) or self.settings.restart
+
+    def _answer_repeat(self, known: JobRecord, event: Admitted | Refused, digest: str) -> None:
+        self.jobs.records.publish_again(known.key)
+        if not is_repeat(known.digest, digest):
+            self.jobs.note(known, "conflict", reasons.CONFLICT(origin=event.origin))
+            self.outbox.reject(
+                event.origin, reasons.ID_TAKEN(id=event.id, owner="a job with a different request")
+            )
+
+    def _clash_with_array(self, event: Admitted | Refused, spec: JobSpec) -> Reason | None:
+        """One id names one job or one array."""
+        name = spec.member_of.array if spec.member_of else event.id
+        key = job_key(event.pool, event.tenant, name)
+        array, job = self.dependencies.arrays.get(key), self.jobs.records.get(key)
+        other = next(iter(array.members)) if array else job if spec.member_of else None
+        if not other or (array.failed == array.members if array else other.state == "rejected"):
+            return None
+        if spec.member_of and other.spec.member_of and other.spec.member_of.size == spec.member_of.size:
+            return None
+        return reasons.ID_TAKEN(id=name, owner="another array" if array else "a job")

@@ -1,0 +1,128 @@
+"""What becomes of a job when its attempt is over, or a deadline of its own has come."""
+
+import math
+from dataclasses import dataclass
+
+from slicewise.events import reasons
+from slicewise.events.reasons import Reason
+from slicewise.events.telemetry import SATURATED
+from slicewise_placement.handlers.feasibility import Feasibility
+from slicewise_placement.jobs.applier import Applier
+from slicewise_placement.jobs.transitions import Jobs
+from slicewise_placement.sizing.base import Sizing
+from slicewise_placement.state.phases import Blocked, Ended, Ending, Queued, Stopping
+from slicewise_placement.state.records import JobRecord
+from slicewise_placement.state.values import changed
+
+MAX_FALSE_STARTS = 10
+MAX_PAUSE_S = 300
+_MAX_FALSE_START_PAUSE_S = 15
+
+
+@dataclass
+class Outcomes:
+    jobs: Jobs
+    applier: Applier
+    sizing: Sizing
+    feasibility: Feasibility
+
+    def close(self, job: JobRecord, ending: Ending) -> None:
+        order, outcome = job.phase if type(job.phase) is Stopping else None, ending.outcome
+        # A gang's members may take each other down while they stop.
+        if order and order.outcome == "restarted" and order.live.attempt.peers and outcome == "failed":
+            outcome = "restarted"
+        cause = order.cause if order and order.outcome == outcome else ""
+        self.jobs.close_attempt(job, outcome, cause)
+        if outcome == "succeeded":
+            self.jobs.finish(job, "succeeded", ending.reason)
+        elif order and order.outcome == "cancelled":
+            self.jobs.finish(job, "cancelled", order.reason)
+        elif outcome == "unplaced":
+            self._false_start(job, ending.reason)
+        elif outcome == "oom":
+            self._ran_out(job, ending)
+        elif outcome == "restarted":
+            # Only restarts for its own sake count towards the limit.
+            job.restarts += not cause
+            self._run_again(job)
+        elif outcome == "timed-out" and not cause and self._was_held_back(job, ending.utilisation):
+            job.restarts += 1
+            reason = reasons.NEEDS_MORE_COMPUTE(because=ending.reason)
+            self.jobs.resize(job, changed(job.need, compute=1), "restart", reason)
+            self._run_again(job)
+        elif outcome != "timed-out" and job.failures < job.spec.retries:
+            self._retry(job, ending)
+        else:
+            self.jobs.finish(job, "failed", ending.reason)
+
+    def due(self, key: str, due_s: float) -> None:
+        jobs, now_s = self.jobs, self.jobs.clock.now_s
+        if not (job := jobs.records.get(key)) or jobs.index.due_s(job) != due_s:
+            return
+        match job.phase:
+            case Ended():
+                jobs.forget(job)
+            case Blocked(unmet):
+                found = jobs.index.dependencies.review(job, unmet, now_s)
+                jobs.finish(job, "rejected", found) if isinstance(found, Reason) else jobs.enqueue(job, found)
+            case Queued():
+                jobs.finish(job, "rejected", reasons.WAITED_TOO_LONG(waited_s=now_s - job.submitted_s))
+            case _:
+                jobs.note(job, "stop", reason := reasons.TIME_LIMIT(limit_s=job.spec.time_limit_s))
+                jobs.stop(job, "timed-out", reason)
+
+    def _was_held_back(self, job: JobRecord, utilisation: float) -> bool:
+        """By a share of compute that the pool chose, and that its user's time limit could not allow for."""
+        chosen = self.sizing.learns and not job.spec.need.profile and job.history[-1].place.compute_share < 1
+        return chosen and utilisation >= SATURATED and job.preemptible and self.sizing.may_grow(job)
+
+    def _retry(self, job: JobRecord, ending: Ending) -> None:
+        """The pause doubles, from a second. After the loss of a node there has been pause enough."""
+        pause_s = 0 if ending.outcome == "lost" else min(2**job.failures, MAX_PAUSE_S)
+        job.failures += 1
+        self.jobs.note(
+            job, "retry", reasons.RETRY(number=job.failures, retries=job.spec.retries, because=ending.reason)
+        )
+        self._enqueue_after(job, pause_s)
+
+    def _false_start(self, job: JobRecord, reason: Reason) -> None:
+        job.false_starts = tries = job.false_starts + 1
+        if tries >= MAX_FALSE_STARTS:
+            self.jobs.finish(job, "failed", reasons.CANNOT_START(tries=tries, because=reason))
+        else:
+            self.jobs.note(job, "node", reasons.PLACED_AGAIN(because=reason))
+            self._enqueue_after(job, min(2 ** (tries - 2), _MAX_FALSE_START_PAUSE_S) if tries > 1 else 0)
+
+    def _enqueue_after(self, job: JobRecord, pause_s: float) -> None:
+        self.jobs.enqueue(job, Blocked(not_before_s=self.jobs.clock.now_s + pause_s if pause_s else None))
+
+    def _ran_out(self, job: JobRecord, ending: Ending) -> None:
+        attempt = job.history[-1]
+        wanted_mib = max(
+            ending.needed_mib, job.need.memory_mib, attempt.limit_mib + 1 if attempt.overflow else 0
+        )
+        if need := self.sizing.larger_need(job, attempt.place, wanted_mib, crashed=True):
+            reason = reasons.NEEDS_MORE_MEMORY(because=ending.reason, size=self.sizing.fit(need).description)
+            self.jobs.resize(job, need, "restart", reason)
+        elif never := self._why_no_more_overflow(job, math.ceil(max(wanted_mib, 1.25 * attempt.limit_mib))):
+            self.jobs.finish(job, "failed", reasons.CANNOT_GROW(detail=ending.reason, because=never))
+            return
+        job.restarts += 1
+        if job.claim and (
+            job.claim.placement.places[0].memory_mib < job.need.memory_mib or job.footprint_mib
+        ):
+            self.jobs.enqueue(job)
+        else:
+            self._run_again(job)
+
+    def _why_no_more_overflow(self, job: JobRecord, footprint_mib: int) -> Reason | None:
+        """It ran out on the largest place there is."""
+        if job.spec.oversubscribe and self.sizing.may_grow(job):
+            return self.feasibility.overflow_largest(job, footprint_mib)
+        return self.sizing.why_no_larger(job)
+
+    def _run_again(self, job: JobRecord) -> None:
+        if job.claim and not job.spec.hold:
+            self.applier.settle(job, job.claim)
+        else:
+            self.jobs.enqueue(job)

@@ -1,0 +1,1 @@
+"""A job's phases, and the only code that changes them."""

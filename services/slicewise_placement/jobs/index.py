@@ -1,0 +1,135 @@
+"""All that follows from jobs' phases: allocations, charges, the queue, and deadlines."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from slicewise_placement.cluster.cluster import Cluster, allocation_for
+from slicewise_placement.queue.dependencies import Dependencies
+from slicewise_placement.queue.preemptible import PreemptibleJobs
+from slicewise_placement.queue.tenants import Tenants
+from slicewise_placement.queue.waiting import Waiting
+from slicewise_placement.settings import PoolSettings
+from slicewise_placement.state.clock import Clock
+from slicewise_placement.state.phases import (
+    Blocked,
+    Claim,
+    Claimed,
+    Ended,
+    Live,
+    Phase,
+    Queued,
+    Running,
+    Undecided,
+)
+from slicewise_placement.state.records import JobRecord, Meta
+
+KEEP_FINISHED_S = 7 * 86400
+"""Longer than `requests` keeps a request, so that a redelivery is always recognised."""
+OnNode = defaultdict[str, dict[str, JobRecord]]
+"""By node, then by the key of the job's live attempt."""
+
+
+@dataclass
+class JobIndex:
+    settings: PoolSettings
+    meta: Meta
+    clock: Clock
+    cluster: Cluster
+    tenants: Tenants
+    waiting: Waiting
+    preemptible: PreemptibleJobs
+    dependencies: Dependencies
+    on_node: OnNode = field(default_factory=lambda: defaultdict(dict))
+    claimants: set[JobRecord] = field(default_factory=set)
+    """Those in the phase `Claimed`."""
+    unfinished: int = 0
+
+    def add(self, job: JobRecord) -> None:
+        """A new job, or a restored one, for which its tenant has been charged already."""
+        if not job.finished:
+            self._count_unfinished(job, 1)
+        if job.spec.member_of:
+            self.dependencies.index_member(job, job.spec.member_of.array)
+        if type(job.phase) is not Undecided:
+            self.update(job, Undecided(), is_news=False)
+
+    def update(self, job: JobRecord, before: Phase, *, is_news: bool = True) -> None:
+        """The job's phase, need or rank has changed."""
+        phase = job.phase
+        claimed, claim = getattr(before, "claim", None), getattr(phase, "claim", None)
+        if claimed or claim:
+            self._move_claim(job, claimed, claim)
+        was, live = getattr(before, "live", None), getattr(phase, "live", None)
+        if was is not live and not (was and live and was.ended_members == live.ended_members):
+            self._move_attempt(job, was, live)
+        before_gpus, gpus = getattr(was or before, "gpu_share", 0), getattr(live or phase, "gpu_share", 0)
+        if gpus != before_gpus and is_news:
+            self.tenants.charge(job.tenant, gpus - before_gpus)
+        if gpus != before_gpus and not job.preemptible:
+            self.tenants.quotas.hold(job.tenant, before_gpus, gpus)
+        if type(before) is Blocked or type(phase) is Blocked:
+            self.dependencies.index_unmet(job, getattr(before, "unmet", ()))
+        if type(phase) is Ended and is_news:
+            self._end(job)
+        if type(before) in (Queued, Running) or type(phase) in (Queued, Running) or claimed or claim:
+            self._file(job)
+        if (due_s := self.due_s(job)) is not None:
+            self.clock.remind(due_s, "job", job.key)
+
+    def due_s(self, job: JobRecord) -> float | None:
+        phase = job.phase
+        if type(phase) is Ended:
+            return phase.ended_s + KEEP_FINISHED_S
+        if type(phase) is Running and job.spec.time_limit_s:
+            # A job that chose its grace has it before the limit, as with Slurm's --signal.
+            return (phase.live.began_s or 0) + job.spec.time_limit_s - (job.spec.stop_grace_s or 0)
+        if type(phase) is Queued and not job.history and self.settings.max_wait_s is not None:
+            return job.waiting_since_s + self.settings.max_wait_s
+        return phase.not_before_s if type(phase) is Blocked else None
+
+    def _file(self, job: JobRecord) -> None:
+        self.preemptible.index(job)
+        if not job.waiting:
+            self.waiting.discard(job)
+        # Behind another job that needs the same, it cannot start anyway.
+        elif self.waiting.add(job):
+            full_pass_is_due = self.meta.wake_s == self.meta.full_pass_s
+            self.clock.pass_is_due |= not (full_pass_is_due and self.waiting.is_beyond_short_pass(job))
+
+    def _move_claim(self, job: JobRecord, before: Claim | None, claim: Claim | None) -> None:
+        (self.claimants.add if type(job.phase) is Claimed else self.claimants.discard)(job)
+        self.waiting.reorder(job.tenant)
+        if before and claim and before.placement is claim.placement:
+            return
+        if before:
+            self.cluster.release(job.key)
+            self.clock.pass_is_due = True
+        if claim:
+            self.cluster.allocate(
+                job.key, allocation_for(job, claim.placement.places, claim.placement.overflow)
+            )
+
+    def _move_attempt(self, job: JobRecord, before: Live | None, live: Live | None) -> None:
+        if before:
+            self.cluster.release(before.attempt.key)
+            self.clock.pass_is_due = True
+            for number, place in before.members.items():
+                if not live or number in live.ended_members:
+                    del self.on_node[place.node][before.attempt.key]
+        if live:
+            attempt = live.attempt
+            places = tuple(live.members.values()) if live.ended_members else attempt.places
+            self.cluster.allocate(attempt.key, allocation_for(job, places, attempt.overflow))
+            for place in places:
+                self.on_node[place.node][attempt.key] = job
+
+    def _end(self, job: JobRecord) -> None:
+        self._count_unfinished(job, -1)
+        # What was reserved for this job is free for those behind it.
+        self.clock.pass_is_due = True
+        if job.spec.member_of:
+            self.dependencies.index_member(job, job.spec.member_of.array)
+
+    def _count_unfinished(self, job: JobRecord, change: int) -> None:
+        self.unfinished += change
+        self.tenants.count_unfinished(job.tenant, change)

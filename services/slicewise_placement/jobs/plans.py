@@ -1,0 +1,84 @@
+"""What a search may ask for. It changes nothing itself: `Applier` carries its plan out."""
+
+from collections.abc import Iterable
+
+from slicewise.events.inbox import Need
+from slicewise.events.reasons import Reason
+from slicewise_placement.state.phases import Placement
+from slicewise_placement.state.records import JobRecord
+from slicewise_placement.state.values import value
+
+
+@value
+class Take:
+    """A waiting job gets a place that is free. If it runs already, it is restarted there."""
+
+    job: JobRecord
+    placement: Placement
+
+
+@value
+class Reserve:
+    """A waiting job claims a free place for now. The same plan later lets it take that or another."""
+
+    job: JobRecord
+    placement: Placement
+
+
+@value
+class Await:
+    """A waiting job claims a place, and starts there once these attempts have left it."""
+
+    job: JobRecord
+    placement: Placement
+    attempts: tuple[str, ...]
+    reason: Reason
+
+
+@value
+class Move:
+    """A running job is restarted on another place, within the budget of moves unless it is `free`."""
+
+    job: JobRecord
+    placement: Placement
+    reason: Reason
+    free: bool = False
+
+
+@value
+class Enlarge:
+    """A running job is restarted on a larger place, for its own sake."""
+
+    job: JobRecord
+    placement: Placement
+    need: Need
+    reason: Reason
+
+
+@value
+class Preempt:
+    """A running job stops, and joins the queue again."""
+
+    job: JobRecord
+    reason: Reason
+
+
+@value
+class Postpone:
+    """No search for jobs to stop or move is made for a waiting job before this time."""
+
+    job: JobRecord
+    until_s: float
+
+
+@value
+class Explain:
+    """A waiting job waits on, for this reason."""
+
+    job: JobRecord
+    reason: Reason
+
+
+Step = Take | Reserve | Await | Move | Enlarge | Preempt | Postpone | Explain
+Plan = Iterable[Step]
+"""Each step is carried out before the next is asked for, so a generator can build on the last."""

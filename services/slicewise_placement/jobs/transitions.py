@@ -1,0 +1,201 @@
+"""The only code that changes a job's phase. Each change brings the indexes along."""
+
+from dataclasses import dataclass
+
+from slicewise.events import reasons
+from slicewise.events.base import Outcome
+from slicewise.events.inbox import JobSpec, Need
+from slicewise.events.reasons import Reason
+from slicewise.events.status import Attempt, Decision, DecisionKind, JobState
+from slicewise_placement.cluster.cluster import Cluster, describe
+from slicewise_placement.jobs.commands import Commands
+from slicewise_placement.jobs.index import JobIndex
+from slicewise_placement.queue.causes import Causes, why_blocked
+from slicewise_placement.queue.dependencies import unmet_of
+from slicewise_placement.queue.recent import Recent
+from slicewise_placement.sizing.base import Sizing
+from slicewise_placement.state.clock import Clock
+from slicewise_placement.state.phases import (
+    TRANSITIONS,
+    Blocked,
+    Claim,
+    Claimed,
+    Ended,
+    Live,
+    Phase,
+    Placement,
+    Queued,
+    Running,
+    Starting,
+    Stopping,
+    Undecided,
+)
+from slicewise_placement.state.records import JobRecord, Meta, gpu_key
+from slicewise_placement.state.store import Table
+from slicewise_placement.state.values import changed
+
+MAX_DECISIONS = 50
+
+
+@dataclass
+class Jobs:
+    records: Table[JobRecord]
+    meta: Meta
+    clock: Clock
+    cluster: Cluster
+    index: JobIndex
+    commands: Commands
+    causes: Causes
+    sizing: Sizing
+    recent: Recent
+
+    def add(self, job: JobRecord) -> None:
+        if known := self.records.get(job.key):
+            self.index.dependencies.forget(known)
+        self.records[job.key] = job
+        self.index.add(job)
+
+    def forget(self, job: JobRecord) -> None:
+        del self.records[job.key]
+        self.index.dependencies.forget(job)
+
+    def note(self, job: JobRecord, kind: DecisionKind, reason: Reason) -> None:
+        """For `explain`. The first decision is always kept, since it says why the job got its size."""
+        kept = job.decisions if len(job.decisions) < MAX_DECISIONS else job.decisions[:1] + job.decisions[2:]
+        job.decisions = (*kept, Decision(self.clock.now_s, kind, reason.text, reason.code, reason.fields))
+
+    def explain_wait(self, job: JobRecord, reason: Reason) -> None:
+        if not job.live and job.reason.text != reason.text:
+            job.reason = reason
+            self.note(job, "wait", reason)
+
+    def update(self, job: JobRecord, phase: Phase, reason: Reason | None = None) -> None:
+        """It stays in its phase, with other data or another reason."""
+        assert type(phase) is type(job.phase)
+        self._move(job, phase, reason)
+
+    def update_attempt(self, job: JobRecord, **changes: object) -> None:
+        self._move(job, changed(job.phase, live=changed(job.current, **changes)))
+
+    def set_outgrowing(self, job: JobRecord, reason: Reason | None) -> None:
+        """A running job joins the queue for a larger place, or leaves it."""
+        shown = running_reason(job.current)
+        if reason:
+            shown = reasons.OUTGROWING(
+                place=describe(job.current.attempt.places), because=self.causes.why_queued(job)
+            )
+        self._move(job, changed(job.phase, outgrowing=reason), shown)
+
+    def resize(self, job: JobRecord, need: Need, kind: DecisionKind, reason: Reason) -> None:
+        job.need = need
+        self.note(job, kind, reason)
+        if type(job.phase) is Queued:
+            self.requeue(job)
+
+    def respecify(self, job: JobRecord, spec: JobSpec, reason: Reason) -> None:
+        job.spec = spec
+        self.note(job, "wait", reason)
+        self.index.update(job, job.phase)
+
+    def enqueue(self, job: JobRecord, blocked: Blocked | None = None) -> None:
+        """It joins the queue, unless a hold or what `blocked` names keeps it out. Any claim is given up."""
+        blocked = blocked or (job.phase if type(job.phase) is Blocked else Blocked())
+        if type(job.phase) not in (Queued, Claimed):
+            job.queued_s = self.clock.now_s
+            if self.cluster.gpus and not self.causes.fit(job.need).options:
+                # The hardware changed while it was away.
+                self.meta.review_s = self.meta.review_s or self.clock.now_s + 1
+        if reason := why_blocked(job, blocked, self.clock.now_s):
+            self._move(job, blocked, reason)
+        else:
+            self.requeue(job)
+
+    def requeue(self, job: JobRecord) -> None:
+        """Nothing keeps it out, and its wait so far counts."""
+        self._move(job, job.phase if type(job.phase) is Queued else Queued())
+        # Only now, since a claim that it has given up no longer counts against its tenant.
+        job.reason, job.standing = self.causes.why_queued(job), None
+
+    def claim(self, job: JobRecord, claim: Claim, reason: Reason | None) -> None:
+        self._move(job, Claimed(claim, self.cluster.gpu_share(claim.placement.places)), reason)
+
+    def start(self, job: JobRecord, placement: Placement) -> None:
+        meta, places, first = self.meta, placement.places, placement.places[0]
+        if job.history:
+            self.recent.count(self.causes.fit(job.need))
+        key = f"{meta.epoch}-{meta.next_serial()}"
+        attempt = Attempt(len(job.history) + 1, key, first, peers=places[1:], overflow=placement.overflow)
+        expected_s = self.sizing.expected_s(job, first)
+        live = Live(attempt, self.cluster.gpu_share(places), self.clock.now_s, expected_s, placement.borrowed)
+        self._move(job, Starting(live), reasons.STARTING(place=describe(places)))
+        meta.last_gpu = gpu_key(first.node, first.gpus[0])
+        self.commands.nodes.create_slices(places, placement.layout)
+        self.commands.start(job, attempt, self.sizing.watch(job, first, expected_s), meta.serial)
+
+    def started(self, job: JobRecord, started_s: float, log_file: str) -> None:
+        attempt = changed(job.current.attempt, started_s=started_s, log_file=log_file)
+        live = changed(job.current, attempt=attempt, began_s=self.clock.now_s)
+        if type(job.phase) is Stopping:
+            self._move(job, changed(job.phase, live=live))
+        else:
+            self._move(job, Running(live), running_reason(live))
+        # From now on it could be moved or preempted.
+        self.clock.pass_is_due |= job.movable or (self.index.tenants.have_terms and bool(self.index.waiting))
+
+    def stop(
+        self, job: JobRecord, outcome: Outcome, reason: Reason, cause: str = "", claim: Claim | None = None
+    ) -> None:
+        order = Stopping(job.current, outcome, reason, cause, claim)
+        self.commands.stop(job, order)
+        self._move(job, order, reasons.STOPPING(because=reason))
+
+    def close_attempt(self, job: JobRecord, outcome: Outcome, cause: str) -> None:
+        """The caller then decides what becomes of the job. An attempt that never had a process is dropped."""
+        live, ran_s = job.current, self.running_time_s(job)
+        self.index.tenants.settle(job, ran_s)
+        job.served_gpu_s += live.gpu_share * ran_s
+        if outcome != "unplaced":
+            job.history, job.false_starts = (
+                (*job.history, changed(live.attempt, outcome=outcome, cause=cause)),
+                0,
+            )
+        self._move(job, Undecided(job.claim))
+
+    def running_time_s(self, job: JobRecord) -> float:
+        """By its node's account, but never longer than the pool has held its place."""
+        live, now_s = job.current, self.clock.now_s
+        if live.began_s is None:
+            return 0
+        return now_s - live.began_s if live.ran_s is None else min(live.ran_s, now_s - live.placed_s)
+
+    def finish(self, job: JobRecord, state: JobState, reason: Reason) -> None:
+        """Jobs that were to run after it follow, in a loop, since a pipeline may be long."""
+        ending, dependencies = [(job, state, reason)], self.index.dependencies
+        for job, state, reason in ending:
+            if job.finished:
+                continue
+            self.note(job, "end", Reason(reason.code, f"{state}: {reason}", reason.fields))
+            if job.spec.env:
+                job.spec = changed(job.spec, env={})
+            self._move(job, Ended(state, self.clock.now_s), reason)
+            for later in dependencies.affected_by_end(job) if dependencies.dependents else ():
+                found = dependencies.review(later, unmet_of(later), self.clock.now_s)
+                if isinstance(found, Reason):
+                    ending.append((later, "cancelled", found))
+                else:
+                    self.enqueue(later, found)
+
+    def _move(self, job: JobRecord, phase: Phase, reason: Reason | None = None) -> None:
+        before = job.phase
+        if type(phase) is not type(before) and type(phase) not in TRANSITIONS[type(before)]:
+            raise AssertionError(f"{job.key} cannot go from {before.name} to {phase.name}")
+        job.phase = phase
+        if reason:
+            job.reason = reason
+            if job.standing:
+                job.standing = None
+        self.index.update(job, before)
+
+
+def running_reason(live: Live) -> Reason:
+    return reasons.RUNNING(place=describe(live.attempt.places))

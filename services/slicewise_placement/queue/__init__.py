@@ -1,0 +1,1 @@
+"""Whose turn it is: the order, tenants' shares and quotas, and dependencies."""

@@ -1,0 +1,42 @@
+"""Why a job waits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from slicewise.events import reasons
+from slicewise.events.reasons import Reason
+from slicewise_placement.cluster.fit import Fit
+from slicewise_placement.queue.limits import Limits
+from slicewise_placement.state.phases import Blocked
+from slicewise_placement.state.records import JobRecord, NodeRecord
+
+_NAMED_DEPENDENCIES = 3
+
+
+@dataclass
+class Causes:
+    fit: Fit
+    nodes: Mapping[str, NodeRecord]
+    limits: Limits
+
+    def why_queued(self, job: JobRecord) -> Reason:
+        fits = self.fit(job.need)
+        if not fits.options:
+            return reasons.NO_NODES()
+        if not any(option.group.usable for option in fits.options) and any(
+            node.drained or node.drained_gpus for node in self.nodes.values()
+        ):
+            return reasons.DRAINED()
+        return self.limits.why_barred(job) or reasons.RESOURCES(size=fits.description)
+
+
+def why_blocked(job: JobRecord, blocked: Blocked, now_s: float) -> Reason | None:
+    if job.spec.hold:
+        return reasons.HELD()
+    if unmet := blocked.unmet:
+        named, more = unmet[:_NAMED_DEPENDENCIES], len(unmet) - _NAMED_DEPENDENCIES
+        unknown = "; not all of that has been submitted yet" if blocked.not_before_s is not None else ""
+        return reasons.DEPENDENCY(
+            jobs=", ".join(named) + (f" and {more} more" if more > 0 else ""), detail=unknown
+        )
+    return None if blocked.not_before_s is None else reasons.BACKOFF(pause_s=blocked.not_before_s - now_s)

@@ -1,0 +1,1 @@
+"""Plans that touch running jobs: restart, move and preempt."""

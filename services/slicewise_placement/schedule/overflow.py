@@ -1,0 +1,123 @@
+"""Where a job that may overflow into host memory starts: on a slice that holds it, or on a smaller one."""
+
+import math
+from dataclasses import dataclass
+
+from slicewise.events import reasons
+from slicewise.events.base import Overflow
+from slicewise.events.inbox import Host, Need
+from slicewise.events.reasons import Reason
+from slicewise_placement.cluster.cluster import allocation_for
+from slicewise_placement.cluster.fit import Fit, Option
+from slicewise_placement.models import duration, speed
+from slicewise_placement.models.overflow import Way, access_of, expected_slowdown
+from slicewise_placement.queue.waiting import Waiting
+from slicewise_placement.schedule.nearest import Nearest
+from slicewise_placement.schedule.search import Options, Search
+from slicewise_placement.sizing.base import Sizing
+from slicewise_placement.state.phases import Placement
+from slicewise_placement.state.records import JobRecord
+from slicewise_placement.state.values import changed
+
+LEAST_FIT = 0.25
+_LEAST_FIT_BY_CHOICE = 0.5
+_ROOM_TO_GROW = 0.4
+"""Of its slice."""
+_MARGIN = 1.1
+
+
+@dataclass
+class OverflowSearch:
+    search: Search
+    fit: Fit
+    nearest: Nearest
+    waiting: Waiting
+    sizing: Sizing
+
+    def need_on_largest(self, job: JobRecord, footprint_mib: int) -> Need | Reason | None:
+        """None if some GPU holds it. Else its need if it can run by overflowing, or why it cannot."""
+        sizes_mib, hosts = self.fit(job.need, 0).sizes_mib, self.search.cluster.hosts
+        if not sizes_mib or footprint_mib <= sizes_mib[-1]:
+            return None
+        need, sizes = (
+            changed(job.need, memory_mib=sizes_mib[-1]),
+            {"needed_mib": footprint_mib, "largest_mib": sizes_mib[-1]},
+        )
+        if sizes_mib[-1] < LEAST_FIT * footprint_mib:
+            return reasons.TOO_LARGE_TO_OVERFLOW(**sizes)
+        if not any(hosts.suiting(option.group, Host(), overflows=True) for option in self.fit(need).options):
+            return reasons.OVERFLOW_UNAVAILABLE(**sizes)
+        for option in self.fit(need).options:
+            host_mib = allocation_for(job, (), self._allowance(job, option, footprint_mib)).host_mib
+            if hosts.suiting(
+                option.group, changed(job.spec.host or Host(), memory_mib=host_mib), overflows=True
+            ):
+                return need
+        return reasons.NO_HOST_MEMORY_TO_OVERFLOW(**sizes)
+
+    def find_best(self, job: JobRecord, options: Options) -> Placement | Reason | None:
+        """Gives a reason where it had better wait than overflow."""
+        need, holding = job.need, self.find_holding(job, options)
+        if job.thrashed or job.false_starts or job.footprint_mib or need.profile or need.gpus or not options:
+            return holding
+        tight = self._find_smaller(job)
+        if not (tight and self.sizing.weighs_overflow):
+            return tight or holding
+        place, fits, workload = tight.places[0], self.fit(need), self.sizing.workloads.get(job.workload_key)
+        run_s = duration.at_full_speed_s(job, workload)
+        slowdown = expected_slowdown(access_of(job, workload), place.memory_mib / need.memory_mib)
+        overflowing = self.way(
+            job,
+            f"overflowing a {place.profile} ({slowdown:.2f} times slower)",
+            fits.gpu_share * place.memory_mib / fits.smallest_mib,
+            run_s * slowdown * speed.slowdown(need.compute, place.compute_share),
+        )
+        name = f"{'taking' if holding else 'waiting for'} {fits.description}"
+        roomy = self.way(job, name, fits.gpu_share, run_s, 0 if holding else self.expected_wait_s(job))
+        best, other = sorted([roomy, overflowing], key=lambda way: way.cost_s)
+        if found := tight if best is overflowing else holding:
+            return changed(found, why=f"{best}; {other}")
+        return reasons.AVOIDING_OVERFLOW(detail=f"{best}; {other}")
+
+    def find_holding(self, job: JobRecord, options: Options) -> Placement | None:
+        """With leave to outgrow it where the node has the host memory, and else without."""
+        if job.false_starts and not job.footprint_mib:
+            # The node may have had less host memory free than it offers.
+            return self.search.find(job, options)
+        found = self._find(job, options, job.footprint_mib or job.need.memory_mib)
+        return found if found or job.footprint_mib else self.search.find(job, options)
+
+    def way(self, job: JobRecord, name: str, gpu_share: float, run_s: float, wait_s: float = 0) -> Way:
+        behind = len(self.waiting) - job.waiting
+        return Way(name, wait_s + run_s, behind * gpu_share * run_s / len(self.search.cluster.gpus))
+
+    def expected_wait_s(self, job: JobRecord) -> float:
+        """Until the place that is nearest to free for its need has emptied."""
+        now_s, in_the_way = (
+            self.nearest.clock.now_s,
+            self.nearest.jobs_on(self.nearest.places(job, self.fit(job.need))),
+        )
+        others = (other for other in in_the_way if other is not job)
+        waits_s = (duration.left_s(other, now_s) if other else duration.UNKNOWN_LENGTH_S for other in others)
+        return max(waits_s, default=0 if in_the_way else duration.UNKNOWN_LENGTH_S)
+
+    def _find_smaller(self, job: JobRecord) -> Placement | None:
+        need_mib, sizes_mib = job.need.memory_mib, self.fit(job.need, 0).sizes_mib
+        smaller_mib = [size for size in sizes_mib if _LEAST_FIT_BY_CHOICE * need_mib <= size < need_mib]
+        options = self.fit(job.need, smaller_mib[-1]).options if smaller_mib else ()
+        return self._find(
+            job, tuple(each for each in options if each.profiles[0].memory_mib < need_mib), need_mib
+        )
+
+    def _find(self, job: JobRecord, options: Options, footprint_mib: int) -> Placement | None:
+        tries = (
+            self.search.find(job, (each,), self._allowance(job, each, footprint_mib)) for each in options
+        )
+        return next(filter(None, tries), None)
+
+    def _allowance(self, job: JobRecord, option: Option, footprint_mib: int) -> Overflow:
+        slice_mib = option.profiles[0].memory_mib
+        host_mib = math.ceil(max(_ROOM_TO_GROW * slice_mib, _MARGIN * footprint_mib - slice_mib))
+        # A real driver may keep a page's copy on the host after it moves back, so all could lie there.
+        reserved_mib = host_mib if option.group.gpus[0].report.emulated else host_mib + slice_mib
+        return Overflow(host_mib, access_of(job, self.sizing.workloads.get(job.workload_key)), reserved_mib)

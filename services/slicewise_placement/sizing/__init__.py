@@ -1,0 +1,1 @@
+"""How much of a GPU a job is given."""

@@ -1,0 +1,142 @@
+"""Sizing that learns nothing: the request, else the estimate, else the smallest slice. Others extend it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from slicewise.events import reasons
+from slicewise.events.base import Place, Restart, Watch
+from slicewise.events.inbox import Forecast, Need
+from slicewise.events.reasons import Reason
+from slicewise.units import format_memory
+from slicewise_placement.cluster.fit import Fit
+from slicewise_placement.queue.limits import Limits
+from slicewise_placement.settings import PoolSettings
+from slicewise_placement.state.records import JobRecord, PoolHistory, WorkloadRecord
+from slicewise_placement.state.values import changed
+
+MAX_RESTARTS = 5
+"""For want of memory. The last of them goes to the largest place there is."""
+_ESTIMATE_ERROR = 1.25
+"""A job whose estimate passes the largest place by less than this is given a try there."""
+Sized = tuple[Need, Reason]
+
+
+@dataclass
+class Sizing:
+    settings: PoolSettings
+    fit: Fit
+    limits: Limits
+    workloads: Mapping[str, WorkloadRecord]
+    pool_history: PoolHistory
+
+    learns: ClassVar[bool] = False
+    """Ended attempts are recorded in their workloads."""
+    forecaster: ClassVar[str | None] = None
+    """The predictor's, for jobs that may be restarted early."""
+    default_restart: ClassVar[Restart | None] = None
+    """In place of the tenant's and the pool's."""
+    weighs_overflow: ClassVar[bool] = True
+    """Otherwise a job that may overflow always does."""
+
+    def next_need(self, job: JobRecord) -> Sized:
+        """A job that has outgrown a place is never sized down again."""
+        need, reason = self.first_need(job)
+        if job.history and need.memory_mib < job.need.memory_mib:
+            return self.keeping_size(job, need), reasons.FROM_LAST_ATTEMPT()
+        return need, reason
+
+    def first_need(self, job: JobRecord) -> Sized:
+        asked = job.spec.need
+        if asked.gpus or asked.profile or asked.memory_mib:
+            return asked, reasons.AS_REQUESTED(size=describe_request(asked))
+        if job.spec.estimate_mib:
+            return self.estimated(job, job.spec.estimate_mib)
+        if self.why_fixed(job) or not job.preemptible:
+            return self.unknown_and_safe(job, 0)
+        return asked, reasons.SMALLEST()
+
+    def keeping_size(self, job: JobRecord, need: Need) -> Need:
+        return changed(need, memory_mib=job.need.memory_mib)
+
+    def estimated(self, job: JobRecord, wanted_mib: int) -> Sized:
+        asked, estimate_mib = job.spec.need, job.spec.estimate_mib
+        largest_mib = max(self.fit(asked).sizes_mib, default=0)
+        memory_mib = (
+            estimate_mib if estimate_mib > _ESTIMATE_ERROR * largest_mib else min(wanted_mib, largest_mib)
+        )
+        return changed(asked, memory_mib=memory_mib), reasons.FROM_ESTIMATE(estimate_mib=estimate_mib)
+
+    def unknown_and_safe(self, job: JobRecord, least_mib: int) -> Sized:
+        least_mib = min([least_mib, *self.fit(job.spec.need).sizes_mib[-1:]])
+        need = self.largest(job, changed(job.spec.need, memory_mib=least_mib))
+        size = "a whole GPU" if need.gpus else "the largest slice that it may have"
+        return need, reasons.LARGEST(because=self.why_fixed(job) or reasons.NO_RUN_YET(), size=size)
+
+    def largest(self, job: JobRecord, need: Need) -> Need:
+        """A whole GPU, or the largest slice where the pool's layout or its tenant's terms allow none."""
+        fit, whole, most_gpus = self.fit, changed(need, gpus=need.gpus or 1), self.limits.most_gpus(job)
+        if need.gpus or not fit(need).options or (most_gpus >= 1 and fit(whole).options):
+            return whole
+        allowed = (size for size in reversed(fit(need).sizes_mib) if fit(need, size).gpu_share <= most_gpus)
+        return next((changed(need, memory_mib=size_mib) for size_mib in allowed), whole)
+
+    def why_fixed(self, job: JobRecord) -> Reason | None:
+        """Why it must stay on the size that it starts on."""
+        return reasons.RESTART_FORBIDDEN() if job.spec.restart == "never" else None
+
+    def may_grow(self, job: JobRecord) -> bool:
+        return job.restarts < MAX_RESTARTS and not self.why_fixed(job)
+
+    def why_no_larger(self, job: JobRecord) -> Reason:
+        if fixed := self.why_fixed(job):
+            return reasons.NOT_RESIZED(because=fixed)
+        return (
+            reasons.NOTHING_LARGER() if self.may_grow(job) else reasons.RESTART_LIMIT(restarts=job.restarts)
+        )
+
+    def larger_sizes_mib(self, job: JobRecord, place: Place) -> tuple[int, ...]:
+        """Those that it could be restarted on."""
+        return self.fit(job.need, place.memory_mib + 1).sizes_mib if self.may_grow(job) else ()
+
+    def larger_need(
+        self, job: JobRecord, place: Place, wanted_mib: float, *, crashed: bool = False
+    ) -> Need | None:
+        """Room for `wanted_mib`, or the most there is. None if the job can have no more than `place`."""
+        sizes_mib = self.larger_sizes_mib(job, place)
+        # After a crash, the one allocation that failed may be larger than any place.
+        if not sizes_mib or (crashed and wanted_mib - place.memory_mib > sizes_mib[-1]):
+            return None
+        return self.grown(job, place, wanted_mib, sizes_mib, crashed)
+
+    def grown(
+        self, job: JobRecord, place: Place, wanted_mib: float, sizes_mib: tuple[int, ...], crashed: bool
+    ) -> Need:
+        is_last = job.restarts == MAX_RESTARTS - 1
+        return changed(job.need, memory_mib=sizes_mib[-1] if is_last else clamped(wanted_mib, sizes_mib))
+
+    def forecast_mib(self, forecast: Forecast) -> float:
+        """What to give a job that is expected to outgrow its slice."""
+        return forecast.upper_mib
+
+    def expected_s(self, job: JobRecord, place: Place) -> float | None:
+        return job.spec.time_limit_s
+
+    def watch(self, job: JobRecord, place: Place, expected_s: float | None) -> Watch | None:
+        """What the predictor is told. None if no forecast could lead to anything."""
+        if not (self.forecaster and job.preemptible):
+            return None
+        workload = self.workloads.get(job.workload_key)
+        if (workload and workload.fixed_share) or not self.larger_sizes_mib(job, place):
+            return None
+        return Watch(self.forecaster, expected_s, self.settings.restart_cost_s(place.emulated))
+
+
+def clamped(wanted_mib: float, sizes_mib: tuple[int, ...]) -> int:
+    return min(max(math.ceil(wanted_mib), sizes_mib[0]), sizes_mib[-1])
+
+
+def describe_request(asked: Need) -> str:
+    gpus = asked.gpus and f"{asked.gpus} whole GPU{'s' * (asked.gpus > 1)}"
+    return gpus or asked.profile or format_memory(asked.memory_mib)

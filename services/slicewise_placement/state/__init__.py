@@ -1,0 +1,1 @@
+"""What a pool stores, and the store that knows what has changed."""

@@ -1,0 +1,166 @@
+"""A job is in one phase, which holds that phase's data. Only `jobs.transitions` changes it."""
+
+from typing import Literal
+
+from slicewise.events.base import Outcome, Overflow, Place
+from slicewise.events.reasons import Reason
+from slicewise.events.status import Attempt, JobState
+from slicewise.gpu.geometry import Slice
+from slicewise_placement.state.values import value
+
+Places = tuple[Place, ...]
+"""One slice, or a gang's GPUs node by node."""
+
+
+@value
+class Placement:
+    """Where an attempt is to run."""
+
+    places: Places
+    why: str = ""
+    """In the words of the policy that chose it."""
+    layout: tuple[Slice, ...] = ()
+    """Further slices to create at the same time."""
+    overflow: Overflow | None = None
+    borrowed: bool = False
+    """These GPUs are reserved for an earlier job, which may take them back."""
+
+
+@value
+class Claim:
+    """A placement that is allocated to a job until it can start there."""
+
+    placement: Placement
+    awaited: tuple[str, ...] = ()
+    """Attempts that must end first."""
+    leaving_mig: tuple[str, ...] = ()
+    """GPUs that must leave MIG mode first."""
+
+
+@value
+class Ending:
+    """How an attempt ended on one node."""
+
+    outcome: Outcome
+    reason: Reason
+    needed_mib: float = 0
+    utilisation: float = 0
+
+
+@value
+class Live:
+    """An attempt that has not ended. Times are by the pool's clock."""
+
+    attempt: Attempt
+    gpu_share: float
+    placed_s: float
+    expected_s: float | None = None
+    """Its likely length."""
+    borrowed: bool = False
+    began_s: float | None = None
+    """When it was reported running."""
+    ran_s: float | None = None
+    """How long it is known to have run, once its node has said so or is lost."""
+    ended_members: tuple[int, ...] = ()
+    failure: Ending | None = None
+    """Of the first member of a gang that did not succeed."""
+
+    @property
+    def members(self) -> dict[int, Place]:
+        """Those that have not ended."""
+        return {n: place for n, place in enumerate(self.attempt.places) if n not in self.ended_members}
+
+
+@value
+class Undecided:
+    """It is new, or its attempt has just ended. Every event leaves it in another phase."""
+
+    claim: Claim | None = None
+    name: Literal["undecided"] = "undecided"
+
+
+@value
+class Blocked:
+    """It is kept out of the queue: by a hold, by jobs that must come first, or by a pause."""
+
+    unmet: tuple[str, ...] = ()
+    not_before_s: float | None = None
+    name: Literal["blocked"] = "blocked"
+
+
+@value
+class Queued:
+    """It waits for its turn and a place."""
+
+    search_after_s: float = 0
+    """No search for jobs to stop or move before this."""
+    name: Literal["queued"] = "queued"
+
+
+@value
+class Claimed:
+    """It waits for a place of its own to be ready."""
+
+    claim: Claim
+    gpu_share: float
+    name: Literal["claimed"] = "claimed"
+
+
+@value
+class Starting:
+    """Its agents have been told."""
+
+    live: Live
+    name: Literal["starting"] = "starting"
+
+
+@value
+class Running:
+    """Its process exists."""
+
+    live: Live
+    outgrowing: Reason | None = None
+    """Why it is also in the queue, for a larger place."""
+    saturated: bool = False
+    """It uses all of its slice's compute."""
+    lagging: bool = False
+    """At the last reading it was slower than its GPUs explain."""
+    idle_warned: bool = False
+    name: Literal["running"] = "running"
+
+
+@value
+class Stopping:
+    """It keeps its place until its agents report the end."""
+
+    live: Live
+    outcome: Outcome
+    reason: Reason
+    cause: str = ""
+    claim: Claim | None = None
+    """Where it runs next."""
+    name: Literal["stopping"] = "stopping"
+
+
+@value
+class Ended:
+    """It is over, and is remembered for a while."""
+
+    result: JobState
+    ended_s: float
+    name: Literal["ended"] = "ended"
+
+
+Phase = Undecided | Blocked | Queued | Claimed | Starting | Running | Stopping | Ended
+
+TRANSITIONS: dict[type[Phase], tuple[type[Phase], ...]] = {
+    Undecided: (Blocked, Queued, Claimed, Starting, Ended),
+    Blocked: (Queued, Ended),
+    Queued: (Blocked, Claimed, Starting, Ended),
+    Claimed: (Blocked, Queued, Starting, Ended),
+    Starting: (Running, Stopping, Undecided),
+    Running: (Stopping, Undecided),
+    Stopping: (Undecided,),
+    Ended: (),
+}
+"""The only moves between phases. The manual's diagram is drawn from this."""

@@ -1,0 +1,342 @@
+"""What a pool remembers. Each record is one key of the changelog; all else is derived from these.
+
+The store notices an assignment to a field, so no field holds anything that can be changed in place.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from slicewise.events.base import AttemptRef, Terms, job_key
+from slicewise.events.inbox import GpuReport, HostReport, JobSpec, LiveAttempt, Need
+from slicewise.events.reasons import Reason
+from slicewise.events.status import Attempt, Decision, JobState, Standing
+from slicewise_placement.settings import PoolSettings
+from slicewise_placement.state.phases import (
+    Claim,
+    Claimed,
+    Ended,
+    Live,
+    Phase,
+    Queued,
+    Running,
+    Starting,
+    Stopping,
+    Undecided,
+)
+
+KEEP_WORKLOAD_S = 90 * 86400
+_Derived = Annotated[str, Field(exclude=True)]
+SpeedSource = Literal["profile", "clock", "progress"]
+_NO_REASON = Reason("", "")
+
+
+def gpu_key(node: str, uuid: str) -> str:
+    return f"{node}/{uuid}"
+
+
+@dataclass(slots=True)
+class Demand:
+    """What jobs have lately asked of one GPU model."""
+
+    counts: dict[str, float] = field(default_factory=dict)
+    seen: int = 0
+    weights: tuple[int, ...] = ()
+    """One for each profile. They follow the counts in steps, so that scores can be kept between."""
+
+
+@dataclass(slots=True)
+class Meta:
+    """Unlike the other records, it is written with every commit."""
+
+    epoch: str
+    """Random. Attempts of another epoch were started from state that has been lost."""
+    inbox_offset: int = 0
+    now_s: float = 0
+    serial: int = 0
+    review_s: float | None = None
+    """When to check waiting jobs against hardware that has changed."""
+    settings: PoolSettings = field(default_factory=PoolSettings)
+    """Those of the instance that wrote this, for recordings."""
+    wake_s: float | None = None
+    """When time alone may let a job be placed or moved."""
+    full_pass_s: float = 0
+    """Before this, passes over the queue are short."""
+    rearrange_s: float = 0
+    """No search for faster GPUs before this."""
+    moves_spent: float = 0
+    moved_s: float = 0
+    last_gpu: str = ""
+    reserving_tenant: str = ""
+    """It stays ahead of other tenants until its first job starts."""
+    demand: dict[str, Demand] = field(default_factory=dict)
+
+    def next_serial(self) -> int:
+        self.serial += 1
+        return self.serial
+
+
+@dataclass(slots=True, eq=False)
+class JobRecord:
+    pool: str
+    tenant: str
+    id: str
+    serial: int
+    origin: str
+    digest: str
+    spec: JobSpec
+    submitted_s: float
+    need: Need
+    """For the next attempt."""
+    phase: Annotated[Phase, Field(discriminator="name")]
+    requested_s: float | None = None
+    reason: Reason = field(default_factory=lambda: _NO_REASON)
+    history: tuple[Attempt, ...] = ()
+    """The attempts that have ended."""
+    decisions: tuple[Decision, ...] = ()
+    standing: Standing | None = None
+    held_by_operator: bool = False
+    max_priority: int | None = None
+    """The priority that an operator gave it."""
+
+    restarts: int = 0
+    failures: int = 0
+    false_starts: int = 0
+    avoid: tuple[str, ...] = ()
+    """Nodes on which it failed."""
+    queued_s: float | None = None
+    """Since when it has been in the queue, if later than its submission."""
+    served_gpu_s: float = 0
+    """In attempts that have ended."""
+    expected_gpu_s: float = 0
+
+    job_class: str = ""
+    usual_steps_per_s: float | None = None
+    """On median GPUs, with all the memory that it wants."""
+    blamed_gpu: str = ""
+    """The last one that was taken to be slow because of this job."""
+    footprint_mib: int = 0
+    """Of a job that no GPU holds. Its need is then the largest there is."""
+    thrashed: bool = False
+
+    key: _Derived = ""
+    workload_key: _Derived = ""
+
+    def __post_init__(self) -> None:
+        self.key = job_key(self.pool, self.tenant, self.id)
+        self.workload_key = f"{self.tenant}/{self.spec.workload}"
+
+    @property
+    def state(self) -> JobState:
+        """What users are shown of its phase."""
+        if isinstance(self.phase, Ended):
+            return self.phase.result
+        if live := self.live:
+            return "starting" if live.began_s is None else "running"
+        return "queued"
+
+    @property
+    def finished(self) -> bool:
+        return type(self.phase) is Ended
+
+    @property
+    def live(self) -> Live | None:
+        return self.phase.live if isinstance(self.phase, (Starting, Running, Stopping)) else None
+
+    @property
+    def current(self) -> Live:
+        """`live`, where the job is known to have an attempt."""
+        return self.phase.live  # type: ignore[union-attr]
+
+    @property
+    def claim(self) -> Claim | None:
+        return self.phase.claim if isinstance(self.phase, (Claimed, Stopping, Undecided)) else None
+
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        return (*self.history, live.attempt) if (live := self.live) else self.history
+
+    @property
+    def gpu_share(self) -> float:
+        """What its tenant is being charged, in GPUs."""
+        if live := self.live:
+            return live.gpu_share
+        return self.phase.gpu_share if type(self.phase) is Claimed else 0
+
+    @property
+    def outgrowing(self) -> Reason | None:
+        return self.phase.outgrowing if type(self.phase) is Running else None
+
+    @property
+    def waiting(self) -> bool:
+        """Whether it is in the queue."""
+        return type(self.phase) is Queued or self.outgrowing is not None
+
+    @property
+    def waiting_since_s(self) -> float:
+        return self.queued_s or self.submitted_s
+
+    @property
+    def preemptible(self) -> bool:
+        """The pool may stop it while it is healthy."""
+        return self.spec.restart == "early"
+
+    @property
+    def movable(self) -> bool:
+        """It can be stopped and go on elsewhere without losing work."""
+        return self.spec.checkpoints and self.spec.restart == "early"
+
+    def sibling_key(self, job_id: str) -> str:
+        """Of its tenant's job or array of this id."""
+        return job_key(self.pool, self.tenant, job_id)
+
+    def ref(self, attempt: Attempt, member: int = 0) -> AttemptRef:
+        return AttemptRef(attempt.key, self.key, attempt.number, member)
+
+
+@dataclass(slots=True)
+class NodeRecord:
+    name: str
+    journal: str
+    incarnation: int
+    sequence: int = 0
+    """Of the last command sent."""
+    quiet: bool = False
+    """Not heard from just now. A start sent there could be neither confirmed nor taken back."""
+    lost_s: float | None = None
+    strays: Mapping[str, LiveAttempt] = field(default_factory=dict)
+    """Attempts that run there but belong to no job any more."""
+    host: HostReport = field(default_factory=HostReport)
+    drained: str = ""
+    drained_gpus: Mapping[str, str] = field(default_factory=dict)
+    """Both say why."""
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+    def takes_jobs_on(self, uuid: str) -> bool:
+        return not (self.quiet or self.drained or uuid in self.drained_gpus)
+
+
+@dataclass(slots=True)
+class GpuRecord:
+    node: str
+    report: GpuReport
+    """Its layout is the target of the last repartition, until the agent answers."""
+    awaited: int = 0
+    """The sequence number of that repartition. Older reports are stale."""
+
+    @property
+    def key(self) -> str:
+        return gpu_key(self.node, self.report.uuid)
+
+
+@dataclass(frozen=True, slots=True)
+class CancelMarker:
+    """A cancel that overtook its submit."""
+
+    expires_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Watermark:
+    """The last request of a partition whose job was forgotten early."""
+
+    offset: int
+    time_s: float
+    index: int = 0
+    """Within an array, whose later jobs may not have reached the pool yet."""
+    serial: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """An attempt that succeeded."""
+
+    needed_mib: float
+    slice_mib: int
+    compute_share: float
+    duration_s: float | None
+    """None if it resumed from a checkpoint."""
+
+
+@dataclass(slots=True)
+class WorkloadRecord:
+    tenant: str
+    name: str
+    updated_s: float
+    runs: int = 0
+    recent: tuple[Run, ...] = ()
+    floor_mib: int = 0
+    """What attempts since the last success are known to have needed, though they did not finish."""
+    declared_mib: int = 0
+    compute: float = 0
+    """The share of a GPU that it can use; 0 if unknown."""
+    compute_measured: bool = False
+    """Otherwise `compute` is a guess, to be tried."""
+    progress_by_compute: tuple[tuple[float, float], ...] = ()
+    """Progress a second, by share of compute."""
+    fixed_share: bool = False
+    job_class: str = ""
+    steps_by_gpus: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
+    """By number of GPUs: recent jobs' steps a second on median GPUs."""
+    access: str = ""
+    """The class of its memory accesses, as seen while it overflowed."""
+    fitting_steps_per_s: float | None = None
+    """Of a run that might have overflowed, while it did not."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.tenant}/{self.name}"
+
+    @property
+    def expires_s(self) -> float:
+        return self.updated_s + KEEP_WORKLOAD_S
+
+
+@dataclass(slots=True)
+class PoolHistory:
+    """What the pool's recent jobs say about a workload that is new."""
+
+    first_peaks_mib: tuple[float, ...] = ()
+    crash_shares: tuple[float, ...] = ()
+    """How far into its run a job ran out of memory."""
+    limit_shares: tuple[float, ...] = ()
+    """How much of its time limit a job took."""
+    clocks: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    """By `model/class`: recent SM clocks under load."""
+
+    key = "pool"
+
+
+@dataclass(slots=True)
+class TenantRecord:
+    name: str
+    updated_s: float
+    terms: Terms = field(default_factory=Terms)
+    held_gpus: float = 0
+    gpu_s: float = 0
+    lately_gpus: float = 0
+    """What it has held, averaged with a fading memory."""
+    energy_j: float = 0
+    requested_mib_s: float = 0
+    used_mib_s: float = 0
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class GpuSpeed:
+    slowdown: float
+    source: SpeedSource
+    """How it is known."""
+    since_s: float
+    expires_s: float | None = None
+    """A GPU that jobs keep off cannot prove itself, so what was learned against it lapses."""
+    confirmed: bool = True
+    throttled_by: str = ""
