@@ -144,6 +144,14 @@ class Node:
     def folder_of(self, attempt):
         return self.agent.journal.folder / "attempts" / attempt.key
 
+    def exit_record(self, ended):
+        return load(self.folder_of(ended.attempt) / "exit.json") or {}
+
+    def start_error(self, ended):
+        """The step that failed, and its errno."""
+        error = self.exit_record(ended).get("error")
+        return error and (error["where"], error["errno"])
+
     def supervisor_of(self, attempt):
         return psutil.Process(load(self.folder_of(attempt) / "claim.json")["pid"])
 

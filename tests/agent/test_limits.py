@@ -121,7 +121,8 @@ async def test_the_hosts_memory_is_told_from_the_gpus(folder):
         for command in (hog, wrapped):
             ended = await node.run(command, emulated=False, host_memory_mib=40)
             assert ended.outcome == "failed"
-            assert "host memory, of which it may use 40 MiB; ask for more with --host-memory" in ended.reason
+            assert node.exit_record(ended)["host_oom"]
+        assert [entry.setup.memory_limit_mib for entry in node.agent.journal.entries()] == [40, 40]
         assert (await node.run(hog, host_memory_mib=10, gpu_mib=30)).outcome == "oom"
         assert (await node.run(hog, host_memory_mib=10, gpu_mib=200)).outcome == "succeeded"
     async with running_node(folder / "other", no_limits=True) as node:

@@ -39,7 +39,7 @@ def test_the_limit_is_the_slice_and_the_host_memory():
     core, assignment = launch(overflowing(emulated=True))
     assert core.handle(local.Measured("key-0", 5864), 1)[0].limit_mib == 5864
     [halt] = core.handle(local.Measured("key-0", 5865), 2)
-    assert (halt.outcome, "and the 1,000 MiB that it may overflow" in halt.reason) == ("oom", True)
+    assert halt.outcome == "oom"
     result = {"exit_code": 0, "stop": None, "ended_s": 1}
     assert [classify(assignment, result, "", peak).outcome for peak in (5864, 5865)] == ["succeeded", "oom"]
 

@@ -1,5 +1,7 @@
 """A job's processes all end with it, whatever they did to get away."""
 
+import errno
+
 import psutil
 import pytest
 
@@ -88,17 +90,17 @@ async def test_what_a_job_leaves_running_ends_and_its_status_stands(folder):
 async def test_a_start_that_fails_leaves_its_slice_to_the_next_job(folder):
     (folder / "script").write_text("not executable")
     failures = [
-        (["absent"], {}, "command not found"),
-        ([f"{folder}/script"], {}, "permission denied"),
-        (["true"], {"workdir": f"{folder}/absent"}, "does not exist"),
-        (["true"], {"env": {"LARGE": "x" * 200_000}}, "argument list too long"),
-        (["true"], {"env": {"A=B": "x"}}, "invalid argument"),
-        (["true"], {"image": "any"}, "runs no containers"),
+        (["absent"], {}, "failed", ("command", errno.ENOENT)),
+        ([f"{folder}/script"], {}, "failed", ("command", errno.EACCES)),
+        (["true"], {"workdir": f"{folder}/absent"}, "failed", ("workdir", errno.ENOENT)),
+        (["true"], {"env": {"LARGE": "x" * 200_000}}, "failed", ("command", errno.E2BIG)),
+        (["true"], {"env": {"A=B": "x"}}, "failed", ("command", errno.EINVAL)),
+        (["true"], {"image": "any"}, "unplaced", None),
     ]
     async with running_node(folder) as node:
-        for command, fields, cause in failures:
+        for command, fields, outcome, error in failures:
             ended = await node.run(command, **fields)
-            assert (ended.started_s, cause in ended.reason) == (None, True), ended.reason
+            assert (ended.started_s, ended.outcome, node.start_error(ended)) == (None, outcome, error)
         assert await node.printed("echo next") == "next\n"
 
 

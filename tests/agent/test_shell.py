@@ -134,7 +134,7 @@ async def test_the_node_does_not_swap_for_a_job(driver, tmp_path, monkeypatch):
     async with agent(tmp_path) as node:
         await node.start(gated(tmp_path, "job"), overflow=Overflow(2**40))
         ended = await node.next(AttemptEnded)
-        assert (ended.outcome, "without swapping" in ended.reason) == ("unplaced", True)
+        assert (ended.outcome, ended.started_s) == ("unplaced", None)
     assert not (tmp_path / "job.starts").exists()
 
 

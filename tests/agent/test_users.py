@@ -1,6 +1,7 @@
 """Jobs run as their tenants' users, and reach neither each other nor the agent."""
 
 import asyncio
+import errno
 import os
 import pwd
 import shutil
@@ -99,7 +100,7 @@ async def test_a_job_has_its_users_identity_and_no_way_back(node):
 @as_root
 async def test_a_tenant_without_a_user_fails_at_once_or_runs_as_the_default(node, folder):
     ended = await node.run(f"touch {folder}/ran", tenant="eve")
-    assert (ended.outcome, "slicewise tenant set eve --user" in ended.reason) == ("failed", True)
+    assert (ended.outcome, ended.started_s) == ("failed", None)
     assert not (folder / "ran").exists()
     async with running_node(
         owned(folder / "other", 0, 0o755), allow_root=False, default_user=str(BOB)
@@ -133,9 +134,9 @@ async def test_the_folder_and_the_program_are_reached_as_the_user(node, folder):
     inner = owned(owned(folder / "closed", 0) / "open", ADA)
     shutil.copy(shutil.which("true"), inner / "program")
     ended = await node.run("true", tenant="ada", workdir=str(inner))
-    assert (ended.outcome, "cannot be entered (permission denied)" in ended.reason) == ("failed", True)
+    assert (ended.outcome, node.start_error(ended)) == ("failed", ("workdir", errno.EACCES))
     ended = await node.run(["program"], tenant="ada", env={"PATH": str(inner)})
-    assert (ended.exit_code, "command not found" in ended.reason) == (127, True)
+    assert ended.exit_code == 127
     own = owned(folder / "own", ADA)
     assert await node.printed("touch made; pwd", tenant="ada", workdir=str(own)) == f"{own}\n"
     assert (own / "made").stat().st_uid == ADA

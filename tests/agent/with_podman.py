@@ -1,6 +1,7 @@
 """Real containers. `test_containers.py` runs these in a mount namespace of their own."""
 
 import asyncio
+import errno
 import json
 import os
 import shutil
@@ -95,7 +96,7 @@ async def test_a_mount_gives_no_more_than_the_user_could_reach(node, folder, mon
     secret = owned(owned(folder / "bobs", BOB) / "open", BOB, 0o777)
     (secret / "secret").touch()
     ended = await node.run("ls", image=IMAGE, tenant="ada", workdir=str(secret))
-    assert "cannot be entered (permission denied)" in ended.reason
+    assert node.start_error(ended) == ("workdir", errno.EACCES)
 
     # The folder becomes a link to Bob's after the check, and before the runtime mounts it.
     work = owned(folder / "adas", ADA)
@@ -164,7 +165,7 @@ async def test_a_pull_can_fail_or_be_stopped(node):
         with (await accept())[0] as client:
             await asyncio.get_running_loop().sock_sendall(client, b"HTTP/1.1 404 Not Found\r\n\r\n")
             ended = await node.ended(refused)
-    assert (ended.outcome, f"cannot pull the image {image}" in ended.reason) == ("failed", True)
+    assert (ended.outcome, node.start_error(ended)) == ("failed", ("pull", None))
     ended = await node.run("true", image="docker-archive:/run/image.tar")
     assert "invalid reference format" in ended.reason
 
@@ -193,7 +194,8 @@ async def test_a_container_finds_a_new_slice_and_has_the_jobs_limits(node, folde
     )
     ended = await node.run(script, image=IMAGE, emulated=False, host_memory_mib=100)
     assert Path(ended.log_file).read_text().startswith("/dev/second\n")
-    assert find_cgroups().problem or "host memory, of which it may use 100 MiB" in ended.reason
+    assert find_cgroups().problem or node.exit_record(ended)["host_oom"]
+    assert find_cgroups().problem or node.agent.journal.entries()[-1].setup.memory_limit_mib == 100
 
 
 @pytest.mark.skipif(not shutil.which("docker"), reason="there is no Docker client")

@@ -12,7 +12,7 @@ import pytest
 from slicewise.gpu import worker
 from slicewise.gpu.device import GpuError
 from slicewise.gpu.geometry import Slice
-from slicewise.gpu.nvml import links as nvml_links
+from slicewise.gpu.nvml import links
 from slicewise.gpu.nvml.gpu import open_gpus
 from slicewise_agent.core.instructions import ApplyLayout, Assignment, Identity
 from slicewise_agent.node import gpus as hardware_module
@@ -80,7 +80,7 @@ async def test_a_repartition_that_hangs_fails_and_the_next_is_never_made_late(dr
 
 
 def test_asking_for_links_to_it_does_not_hang_its_neighbour(install, monkeypatch):
-    monkeypatch.setattr(nvml_links, "_PATIENCE_S", 0.05)
+    monkeypatch.setattr(links, "_MAX_WAIT_S", 0.05)
     driver = install("V100-32GB", "V100-32GB")
     _, neighbour = open_gpus(["all"])
     driver.set(0, hangs=True)

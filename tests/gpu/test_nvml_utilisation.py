@@ -7,7 +7,7 @@ import pytest
 
 from slicewise.gpu.device import GpuError
 from slicewise.gpu.geometry import Slice
-from slicewise.gpu.nvml import gpm as nvml_gpm
+from slicewise.gpu.nvml import gpm
 from slicewise.gpu.nvml.gpu import open_gpus
 from tests.gpu.double import stranger
 from tests.gpu.double.boards import board
@@ -29,7 +29,7 @@ def gpu(driver):
 @pytest.fixture
 def work(driver, monkeypatch):
     clock = SimpleNamespace(now_s=0, monotonic=lambda: clock.now_s)
-    monkeypatch.setattr(nvml_gpm, "time", clock)
+    monkeypatch.setattr(gpm, "time", clock)
 
     def work(device, busy_percent, duration_ms=500):
         driver.work(device, duration_ms, busy_percent)

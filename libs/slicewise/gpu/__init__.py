@@ -1,1 +1,1 @@
-"""GPUs: their MIG geometry, and the back ends that cut and measure them."""
+"""GPUs: their MIG geometry, and the back ends that partition and measure them."""

@@ -1,4 +1,4 @@
-"""Which of a node's GPUs are cordoned, and which of their errors are old news.
+"""Which of a node's GPUs are cordoned, and which of their errors have been seen before.
 
 A cordon outlasts the agent and a reboot alike: a reboot clears the evidence, but not always the fault.
 """
@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import orjson
-from pydantic import TypeAdapter
 
 from slicewise.errors import BadInput
-from slicewise.files.text import decode, write_durably
+from slicewise.files.text import write_durably
+from slicewise.gpu import state_files
 from slicewise.gpu.faults import Health, explain, new_faults
 
 FORMAT_VERSION = 1
@@ -25,7 +25,9 @@ class _Record:
     counts: dict[str, int] = field(default_factory=dict)
 
 
-_RECORDS = TypeAdapter(dict[str, _Record])
+@dataclass(frozen=True)
+class _Stored:
+    gpus: dict[str, _Record]
 
 
 class Cordons:
@@ -34,7 +36,9 @@ class Cordons:
     def __init__(self, folder: Path | None = None, node: str = "NODE", *, read_only: bool = False) -> None:
         self._file = folder / FILE_NAME if folder and not read_only else None
         self._node = node
-        self._records = _load(folder / FILE_NAME) if folder else {}
+        fix = "delete it, which lifts the cordons of this node's GPUs"
+        stored = folder and state_files.load(folder / FILE_NAME, _Stored, FORMAT_VERSION, BadInput, fix)
+        self._records = stored.gpus if stored else {}
         self._saved = dict(self._records)
         self._lock = threading.Lock()
 
@@ -65,17 +69,3 @@ class Cordons:
             with suppress(OSError):
                 write_durably(self._file, orjson.dumps({"version": FORMAT_VERSION, "gpus": self._records}))
                 self._saved = dict(self._records)
-
-
-def _load(file: Path) -> dict[str, _Record]:
-    try:
-        stored = orjson.loads(decode(file.read_bytes()))
-        if stored["version"] <= FORMAT_VERSION:
-            return _RECORDS.validate_python(stored["gpus"])
-    except FileNotFoundError:
-        return {}
-    except OSError as error:
-        raise BadInput(f"cannot read {file}: {error.strerror}; run as the user who owns it") from None
-    except (ValueError, TypeError, KeyError):
-        raise BadInput(f"{file} is damaged; delete it, which lifts the cordons of this node's GPUs") from None
-    raise BadInput(f"{file} is from a newer slicewise; upgrade this one")

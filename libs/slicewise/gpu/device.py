@@ -35,7 +35,7 @@ class GpuState:
     links: tuple[int, ...] = ()
     """The indices of the GPUs that it reaches by NVLink."""
     switches_freely: bool = False
-    """Dividing it, or making it whole, changes no setting of the hardware, and so needs no leave."""
+    """Dividing it, or making it whole, changes no setting of the hardware, and so needs no permission."""
     cordoned: bool = False
     """`problem` is a fatal error, which stands until an operator resumes the GPU."""
 
@@ -79,7 +79,7 @@ class Gpu(Protocol):
         """Needs a GPU with no process and no MIG slice. Raises unless the mode took effect."""
 
     def create(self, slice_: Slice) -> None:
-        """Cut a slice at exactly this start. A failure leaves nothing half-made behind."""
+        """Create a slice at exactly this start. A failure leaves nothing half-made behind."""
 
     def destroy(self, slice_: Slice) -> None:
         """Remove a slice, half-made or whole. Refused while a process uses it."""

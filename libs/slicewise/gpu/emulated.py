@@ -10,7 +10,7 @@ import psutil
 from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.device import GpuState, Load, SliceState
 from slicewise.gpu.geometry import Slice
-from slicewise.gpu.mps import profiles as mps
+from slicewise.gpu.mps.profiles import caps, is_shared
 from slicewise.gpu.software_slices import SoftwareSlicedGpu
 from slicewise.units import MIB
 
@@ -31,7 +31,7 @@ class EmulatedGpu(SoftwareSlicedGpu):
         self._entry = entry
         self._memory_scale = memory_scale
         self._links = tuple(links)
-        self._shared = mps.is_shared(entry.model)
+        self._shared = is_shared(entry.model)
         name = f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{node}/{index}/{entry.model.name}')}"
         super().__init__(name, index, entry.model, state_file, divided=bool(entry.model.profiles))
 
@@ -59,9 +59,8 @@ class EmulatedGpu(SoftwareSlicedGpu):
             for slice_, state in self._slices.items()
             if self._parent(state.device)
         )
-        return (
-            self._entry.idle_w + (self._entry.max_w - self._entry.idle_w) * busy / self._model.compute_slices
-        )
+        idle_w, max_w = self._entry.idle_w, self._entry.max_w
+        return idle_w + (max_w - idle_w) * busy / self._model.compute_slices
 
     def energy_j(self) -> float | None:
         return None
@@ -69,7 +68,7 @@ class EmulatedGpu(SoftwareSlicedGpu):
     def _describe(self, slice_: Slice) -> SliceState:
         name = f"emulated-{self.uuid[4:12]}-{slice_.profile}-{slice_.start}"
         if self._shared:
-            return SliceState(slice_, f"MPS-{name}", (), tuple(mps.caps(self._model, slice_).items()))
+            return SliceState(slice_, f"MPS-{name}", (), tuple(caps(self._model, slice_).items()))
         return SliceState(slice_, f"MIG-{name}")
 
     def _pids(self, device: str) -> tuple[int, ...]:

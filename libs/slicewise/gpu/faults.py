@@ -52,7 +52,7 @@ class Health:
 
 def new_faults(health: Health, known_counts: dict[str, int]) -> list[str]:
     risen = [code for code, count in health.counts.items() if count > known_counts.get(code, 0)]
-    # The lifetime count outlasts resets and shows in MIG mode, but only a rise of it is news.
+    # The lifetime count outlasts resets and shows in MIG mode, but only a rise of it is a new fault.
     followed = ECC_LIFETIME in known_counts and ECC_LIFETIME in health.counts
     ignored = ECC_RECENT if followed else ECC_LIFETIME
     fatal = [code for xid in health.xids if (code := f"xid-{xid}") in _FAULTS]

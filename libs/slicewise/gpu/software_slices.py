@@ -2,21 +2,31 @@
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import orjson
 import psutil
+from pydantic import TypeAdapter
 
 from slicewise.files.text import write_durably
+from slicewise.gpu import state_files
 from slicewise.gpu.device import GpuError, SliceState
 from slicewise.gpu.faults import Health
 from slicewise.gpu.geometry import UNDIVIDED, GpuModel, Slice
 
 FORMAT_VERSION = 1
 _START = attrgetter("slice.start")
+_Parents = dict[str, tuple[int, float]]
+"""By device, a process's id and creation time. The time tells a reused id from the original."""
+
+
+@dataclass
+class _Stored:
+    model: str
+    slices: list[Slice]
+    parents: _Parents
 
 
 class SoftwareSlicedGpu(ABC):
@@ -28,9 +38,9 @@ class SoftwareSlicedGpu(ABC):
         self._model = model
         self._state_file = state_file
         self._set_layout([] if divided else [UNDIVIDED])
-        # Device to process id and creation time; the time tells a reused id from the original.
-        self._parents: dict[str, tuple[int, float]] = {}
-        self._load()
+        self._parents: _Parents = {}
+        if state_file:
+            self._load(state_file)
 
     @abstractmethod
     def _describe(self, slice_: Slice) -> SliceState:
@@ -125,29 +135,17 @@ class SoftwareSlicedGpu(ABC):
                 draft.write_bytes(orjson.dumps(self._parents))
                 draft.replace(self._state_file.with_suffix(".parents"))
 
-    def _load(self) -> None:
-        if self._state_file:
-            with suppress(OSError, ValueError, TypeError, AttributeError):
-                self._parents = _parents(orjson.loads(self._state_file.with_suffix(".parents").read_bytes()))
-        if self._state_file and self._state_file.exists():
-            try:
-                self._restore(orjson.loads(self._state_file.read_bytes()))
-            except OSError as error:
-                raise GpuError(f"cannot read {self._state_file}: {error.strerror}") from None
-            except (ValueError, TypeError, KeyError, AttributeError):
-                raise GpuError(f"{self._state_file} is damaged; delete it to start with no slices") from None
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        if state["version"] > FORMAT_VERSION:
-            raise GpuError(f"{self._state_file} is from a newer slicewise; upgrade this one")
-        same_name = state["model"] == self._model.name
-        layout = [Slice(*slice_) for slice_ in state["slices"]]
+    def _load(self, file: Path) -> None:
+        fix = "delete it to start with no slices"
+        stored = state_files.load(file, _Stored, FORMAT_VERSION, GpuError, fix)
         # Another model in this place is another GPU, which starts empty. So is one that is no longer shared.
-        if same_name and all(map(self._model.allows, layout)) and (layout or self._model.profiles):
-            self._set_layout(layout)
-            # Those that were saved alone are the newer.
-            self._parents = _parents(state["parents"]) | self._parents
-
-
-def _parents(stored: dict[str, Any]) -> dict[str, tuple[int, float]]:
-    return {device: (pid, created_s) for device, (pid, created_s) in stored.items()}
+        if (
+            stored
+            and stored.model == self._model.name
+            and all(map(self._model.allows, stored.slices))
+            and (stored.slices or self._model.profiles)
+        ):
+            self._set_layout(stored.slices)
+            self._parents = stored.parents
+        with suppress(OSError, ValueError):
+            self._parents |= TypeAdapter(_Parents).validate_json(file.with_suffix(".parents").read_bytes())

@@ -1,4 +1,4 @@
-"""A thread for calls that may never return. Unlike an executor's, it does not keep the process alive."""
+"""A thread for calls that may never return. Unlike a thread pool's, it does not keep the process alive."""
 
 import threading
 import time
@@ -18,15 +18,15 @@ class Worker:
 
     def __init__(self) -> None:
         self._calls: SimpleQueue[tuple[Callable[[], Any], float, Future[Any]] | None] = SimpleQueue()
-        self._due_s: float | None = None
+        self._deadline_s: float | None = None
         self._thread = threading.Thread(target=self._work, name="gpu", daemon=True)
         self._thread.start()
 
     @property
     def hung(self) -> bool:
         """Whether the call in progress has passed its limit."""
-        due_s = self._due_s
-        return due_s is not None and time.monotonic() > due_s
+        deadline_s = self._deadline_s
+        return deadline_s is not None and time.monotonic() > deadline_s
 
     def submit(self, call: Callable[[], T], limit_s: float) -> Future[T]:
         future: Future[T] = Future()
@@ -45,16 +45,16 @@ class Worker:
     def _work(self) -> None:
         for call, limit_s, future in iter(self._calls.get, None):
             if future.set_running_or_notify_cancel():
-                self._due_s = time.monotonic() + limit_s
+                self._deadline_s = time.monotonic() + limit_s
                 try:
                     future.set_result(call())
                 except BaseException as error:
                     future.set_exception(error)
-                self._due_s = None
+                self._deadline_s = None
 
 
 def in_background(call: Callable[[], T]) -> Future[T]:
-    lane = Worker()
-    future = lane.submit(call, MAX_CALL_S)
-    lane.close()
+    worker = Worker()
+    future = worker.submit(call, MAX_CALL_S)
+    worker.close()
     return future

@@ -82,41 +82,32 @@ def host_name() -> str:
 
 def state_folder(state: Path | None, bus: str | None) -> Path:
     address = resolve_address(bus)
-    return (
-        state.expanduser().absolute()
-        if state
-        else default_state_folder()
-        if is_kafka(address)
-        else Path(address)
-    )
+    if state:
+        return state.expanduser().absolute()
+    return default_state_folder() if is_kafka(address) else Path(address)
 
 
 @contextmanager
 def agents(options: NodeOptions, state: Path, name: str | None) -> Iterator[list[Agent]]:
     """With a `name`, one node. Without, the emulated nodes are `node-0` and so on."""
     host, nodes = _host_report(options), _nodes(options, name)
-    isolation = _isolation(options)
-    if isolation.runtime:
+    common = _shared_settings(options)
+    if common.runtime:
         host = replace(host, labels={**host.labels, CONTAINERS_LABEL: "yes"})
     with ExitStack() as stack:
         found = []
         for node, entries in nodes.items():
             # A failure to open real GPUs must leave no state behind, so it comes first.
             real = [] if entries else _real_gpus(options)
-            journal = stack.enter_context(
-                closing(Journal(state, pool_name(options.pool), node, _jobs_folder(options)))
-            )
+            journal = stack.enter_context(closing(Journal(state, common.pool, node, _jobs_folder(options))))
             shared = _shared_gpus(real, state) if real and options.mps and not options.observe_only else real
             gpus = shared or _emulated_gpus(options, node, entries, journal.folder)
             # MPS does not cap managed memory, so a job would overflow into its neighbours' slices.
             can_overflow = bool(entries) or (shared == real and preload.find_library() is not None)
             settings = replace(
-                isolation,
+                common,
                 node=node,
-                pool=pool_name(options.pool),
                 may_switch_mig=options.switch_mig or bool(entries),
-                observe_only=options.observe_only,
-                memory_scale=options.memory_scale,
                 host=replace(host, can_overflow=can_overflow),
             )
             found.append(stack.enter_context(closing(Agent(settings, journal, gpus))))
@@ -133,21 +124,23 @@ def describe(options: NodeOptions) -> None:
         tell("Only tenants with a user can run jobs: see `slicewise tenant add` and --default-user.")
 
 
-def _isolation(options: NodeOptions) -> AgentSettings:
-    """The settings that all nodes share."""
+def _shared_settings(options: NodeOptions) -> AgentSettings:
     choose = partial(choose_user, allow_root=options.allow_root)
-    if not _named("--default-user", choose, options.default_user, None) and options.share_default_user:
+    if not _parse_option("--default-user", choose, options.default_user, None) and options.share_default_user:
         raise BadInput("--share-default-user needs a --default-user other than the agent's own; name one")
-    max_log_mib = _named("--max-log", parse_memory_mib, options.max_log, None)
+    max_log_mib = _parse_option("--max-log", parse_memory_mib, options.max_log, None)
     if max_log_mib is not None and max_log_mib < MIN_LOG_MIB:
         raise BadInput(f"--max-log must be at least {MIN_LOG_MIB}MiB")
     return AgentSettings(
-        "",
+        node="",
+        pool=pool_name(options.pool),
+        observe_only=options.observe_only,
+        memory_scale=options.memory_scale,
         users=UserPolicy(options.allow_root, options.default_user, options.share_default_user),
         runtime=find_runtime(options.runtime),
         max_log_bytes=max_log_mib and max_log_mib * MIB,
-        keep_s=_named("--keep-for", parse_duration_s, options.keep_for, math.inf),
-        keep_bytes=_named("--keep-at-most", parse_memory_mib, options.keep_at_most, math.inf) * MIB,
+        keep_s=_parse_option("--keep-for", parse_duration_s, options.keep_for, math.inf),
+        keep_bytes=_parse_option("--keep-at-most", parse_memory_mib, options.keep_at_most, math.inf) * MIB,
         cgroups=None if options.no_limits or options.observe_only else _cgroups(),
     )
 
@@ -169,7 +162,7 @@ def _jobs_folder(options: NodeOptions) -> Path | None:
     return folder
 
 
-def _named(flag: str, parse: Callable[[str], T], text: str | None, default: T) -> T:
+def _parse_option(flag: str, parse: Callable[[str], T], text: str | None, default: T) -> T:
     try:
         return default if text is None else parse(text)
     except BadInput as error:
@@ -204,7 +197,7 @@ def _host_report(options: NodeOptions) -> HostReport:
     return HostReport(
         _address(options),
         options.cpus or Host().offered_cpus(),
-        _named("--host-memory", parse_memory_mib, options.host_memory, Host().offered_memory_mib()),
+        _parse_option("--host-memory", parse_memory_mib, options.host_memory, Host().offered_memory_mib()),
         _labels(options.labels or ()),
     )
 

@@ -9,18 +9,16 @@ import psutil
 from slicewise.gpu.device import Gpu, GpuError, GpuState, Load, SliceState
 from slicewise.gpu.faults import Health
 from slicewise.gpu.geometry import Slice
-from slicewise.gpu.mps import profiles as mps
 from slicewise.gpu.mps.daemon import PIPE_VARIABLE, Daemon, is_mps
+from slicewise.gpu.mps.profiles import caps, shared_model
 from slicewise.gpu.nvml.gpu import NvmlGpu
 from slicewise.gpu.software_slices import SoftwareSlicedGpu
 
 
 def share(gpu: Gpu, folder: Path) -> Gpu:
     """A GPU that has MIG, or that does not answer, stays as it is."""
-    if not isinstance(gpu, NvmlGpu):
-        return gpu
     try:
-        if gpu.has_mig():
+        if not isinstance(gpu, NvmlGpu) or gpu.has_mig():
             return gpu
     except GpuError:
         return gpu
@@ -33,14 +31,14 @@ class MpsGpu(SoftwareSlicedGpu):
     def __init__(self, whole: NvmlGpu, daemon: Daemon) -> None:
         self._whole = whole
         self._daemon = daemon
-        model = mps.shared_model(whole.inspect().model)
+        model = shared_model(whole.inspect().model)
         super().__init__(whole.uuid, whole.index, model, daemon.folder / "slices.json", divided=False)
 
     def inspect(self) -> GpuState:
         state = replace(self._whole.inspect(), model=self._model, switches_freely=True)
         if not self._divided:
             return state
-        # Listed first, so that a job's process that begins meanwhile is not taken for a stranger's.
+        # Listed first, so that a job's process that begins meanwhile is not taken for another program's.
         users = list(self._whole.process_memory_mib())
         slices = self._states()
         try:
@@ -50,8 +48,8 @@ class MpsGpu(SoftwareSlicedGpu):
             unusable = tuple(replace(found, device="") for found in slices)
             return replace(state, slices=unusable, problem=str(error))
         ours = {pid for found in slices for pid in found.pids}
-        strangers = [pid for pid in users if pid not in ours and not is_mps(pid)]
-        return replace(state, slices=slices, problem=_stranger_problem(strangers[0]) if strangers else "")
+        foreign = [pid for pid in users if pid not in ours and not is_mps(pid)]
+        return replace(state, slices=slices, problem=_foreign_process_problem(foreign[0]) if foreign else "")
 
     def health(self) -> Health:
         return self._whole.health()
@@ -87,7 +85,7 @@ class MpsGpu(SoftwareSlicedGpu):
         super()._switch(divided)
 
     def _describe(self, slice_: Slice) -> SliceState:
-        variables = mps.caps(self._model, slice_) | {
+        variables = caps(self._model, slice_) | {
             PIPE_VARIABLE: str(self._daemon.folder),
             "CUDA_VISIBLE_DEVICES": self.uuid,
             "NVIDIA_VISIBLE_DEVICES": self.uuid,
@@ -111,7 +109,7 @@ def _descends(pid: int, ancestor: psutil.Process) -> bool:
     return False
 
 
-def _stranger_problem(pid: int) -> str:
+def _foreign_process_problem(pid: int) -> str:
     return (
         f"process {pid}, which is no job's, is using it; end that, "
         "or, if the agent is in a container, give it the host's PID namespace"

@@ -45,7 +45,7 @@ class UtilisationMeter:
         self._samples.pop(device, None)
         try:
             later = self._samples[device] = self._take(instance_id)
-            # Under another id, the slice was cut again and its counters are new.
+            # Under another id, the slice was made anew and its counters are new.
             return _shares(earlier, later) if earlier and earlier.instance_id == instance_id else UNKNOWN
         except UNAVAILABLE:
             return UNKNOWN

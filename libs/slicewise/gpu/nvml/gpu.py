@@ -9,14 +9,13 @@ import pynvml
 from slicewise.gpu.device import Gpu, GpuError, GpuState, Load, SliceState
 from slicewise.gpu.faults import Health
 from slicewise.gpu.geometry import UNDIVIDED, Slice
-from slicewise.gpu.nvml import mig as nvml_mig
-from slicewise.gpu.nvml import readings as nvml_readings
+from slicewise.gpu.nvml import mig, readings
 from slicewise.gpu.nvml.errors import explain, explained, on_off, pending_problem
 from slicewise.gpu.nvml.gpm import UNKNOWN, Shares, UtilisationMeter
-from slicewise.gpu.nvml.health import HealthWatch
+from slicewise.gpu.nvml.health import HealthMonitor
 from slicewise.gpu.nvml.links import Links
 from slicewise.gpu.nvml.mig import DriverProfile, Handle, Instance
-from slicewise.gpu.nvml.profiles import Geometry
+from slicewise.gpu.nvml.profiles import ProfileReader
 from slicewise.gpu.nvml.selection import Identity, select
 from slicewise.units import MIB
 
@@ -41,46 +40,48 @@ class NvmlGpu:
         self._observe_only = observe_only
         self._device_handles: dict[str, Handle] = {}
         self._meter = UtilisationMeter(identity.handle)
-        self._geometry = Geometry(identity.handle, may_switch_mig=may_switch_mig)
-        self._watch = HealthWatch(identity.handle)
+        self._profiles = ProfileReader(identity.handle, may_switch_mig=may_switch_mig)
+        self._health = HealthMonitor(identity.handle)
         others = {other.index: other.handle for other in node if other is not identity and not other.failure}
         self._links = Links(identity.handle, others)
 
     def inspect(self) -> GpuState:
-        with self._trying("read its state"):
-            modes = nvml_mig.read_modes(self._handle)
-            mig, pending = modes or (False, False)
-            model = self._geometry.model(modes)
-            problem = "" if mig == pending else pending_problem(pending)
-            slices = self._slices(mig)
+        with self._explained("read its state"):
+            modes = mig.read_modes(self._handle)
+            enabled, pending = modes or (False, False)
+            model = self._profiles.model(modes)
+            problem = "" if enabled == pending else pending_problem(pending)
+            slices = self._slices(enabled)
             self._meter.keep_only({found.device for found in slices})
-            if not mig:
+            if not enabled:
                 self._links.refresh()
             return GpuState(model, slices, problem, self._links.indices)
 
     def health(self) -> Health:
-        return Health() if self._failure else self._watch.read()
+        return Health() if self._failure else self._health.read()
 
     @property
-    def hears_xids(self) -> bool:
+    def receives_xids(self) -> bool:
         """As of the last `health`."""
-        return self._watch.hears_xids
+        return self._health.receives_xids
 
     def has_mig(self) -> bool:
-        with self._trying("read its mode"):
-            return nvml_mig.read_modes(self._handle) is not None
+        with self._explained("read its mode"):
+            return mig.read_modes(self._handle) is not None
 
     def set_mig(self, enabled: bool) -> None:
         with self._changing(f"turn MIG mode {on_off(enabled)}") as failure:
             if not self._may_switch_mig:
                 raise GpuError(f"{failure}: start the agent with --switch-mig to allow it")
-            modes = nvml_mig.read_modes(self._handle)
+            modes = mig.read_modes(self._handle)
             if (modes or (False, False)) == (enabled, enabled):
                 return
             if modes is None:
                 raise GpuError(f"{failure}: it has no MIG; use it undivided")
-            # Asked while busy, the driver would leave the change pending, to strike at the next reset.
-            if modes.current != enabled and self._occupied(mig=modes.current):
+            # Asked while busy, the driver would leave the change pending, to take effect at the next reset.
+            if modes.current != enabled and (
+                self._instances() if modes.current else mig.read_pids(self._handle)
+            ):
                 raise GpuError(f"{failure}: it is in use; end its processes and remove its slices first")
             self._switch(enabled, failure)
 
@@ -88,10 +89,10 @@ class NvmlGpu:
         action = f"cut {slice_}"
         with self._changing(action) as failure:
             known = self._legal_profile(slice_, failure)
-            instance = nvml_mig.create_gpu_instance(self._handle, known, slice_.start)
+            instance = mig.create_gpu_instance(self._handle, known, slice_.start)
         try:
             with self._changing(action):
-                nvml_mig.create_compute_instance(instance)
+                mig.create_compute_instance(instance)
         except GpuError as error:
             self._remove_half_made(slice_, error)
             raise
@@ -110,39 +111,39 @@ class NvmlGpu:
         self._meter.forget(device)
 
     def memory_used_mib(self, device: str) -> float:
-        with self._trying("read memory use") as failure:
+        with self._explained("read memory use") as failure:
             handle = self._device_handle(device, failure)
             return float(pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2).used / MIB)
 
     def process_memory_mib(self) -> dict[int, float | None]:
-        with self._trying("list its processes"):
-            return nvml_readings.read_process_memory_mib(self._handle)
+        with self._explained("list its processes"):
+            return readings.read_process_memory_mib(self._handle)
 
     def load(self, device: str) -> Load:
-        with self._trying("read utilisation") as failure:
-            utilisation, _ = shares = self._counted_shares(device, failure)
+        with self._explained("read utilisation") as failure:
+            utilisation, _ = shares = self._gpm_shares(device, failure)
             # These rates are no utilisation: one small kernel that always runs reads as 100%.
             if utilisation is None and device == self.uuid:
-                shares = nvml_readings.read_rates(self._handle)
-            return Load(utilisation, *shares, *nvml_readings.read_clock(self._handle))
+                shares = readings.read_rates(self._handle)
+            return Load(utilisation, *shares, *readings.read_clock(self._handle))
 
     def load_of(self, pids: Collection[int]) -> Load:
         """NVML has only the coarse rates for a process, so they must do as its utilisation."""
-        with self._trying("read utilisation"):
-            compute, bandwidth = nvml_readings.read_process_rates(self._handle, pids)
-            return Load(compute, compute, bandwidth, *nvml_readings.read_clock(self._handle))
+        with self._explained("read utilisation"):
+            compute, bandwidth = readings.read_process_rates(self._handle, pids)
+            return Load(compute, compute, bandwidth, *readings.read_clock(self._handle))
 
     def power_w(self) -> float | None:
-        with self._trying("read power"), suppress(pynvml.NVMLError_NotSupported):
+        with self._explained("read power"), suppress(pynvml.NVMLError_NotSupported):
             return float(pynvml.nvmlDeviceGetPowerUsage(self._handle) / 1000)
         return None
 
     def energy_j(self) -> float | None:
-        with self._trying("read energy"), suppress(*nvml_readings.UNAVAILABLE):
+        with self._explained("read energy"), suppress(*readings.UNAVAILABLE):
             return float(pynvml.nvmlDeviceGetTotalEnergyConsumption(self._handle) / 1000)
         return None
 
-    def _counted_shares(self, device: str, failure: str) -> Shares:
+    def _gpm_shares(self, device: str, failure: str) -> Shares:
         if not self._meter.supported():
             return UNKNOWN
         handle = self._device_handle(device, failure)
@@ -150,7 +151,7 @@ class NvmlGpu:
         return self._meter.read(device, instance_id)
 
     @contextmanager
-    def _trying(self, action: str) -> Iterator[str]:
+    def _explained(self, action: str) -> Iterator[str]:
         """Yields the opening words for an error's message."""
         failure = f"GPU {self.index} cannot {action}"
         if self._failure:
@@ -164,16 +165,16 @@ class NvmlGpu:
             raise GpuError(
                 f"GPU {self.index} cannot {action}: the agent only observes; start it without --observe-only"
             )
-        with self._trying(action) as failure:
+        with self._explained(action) as failure:
             yield failure
 
     def _in_mig_mode(self) -> bool:
-        modes = nvml_mig.read_modes(self._handle)
+        modes = mig.read_modes(self._handle)
         return modes is not None and modes.current
 
     def _switch(self, enabled: bool, failure: str) -> None:
         mode = pynvml.NVML_DEVICE_MIG_ENABLE if enabled else pynvml.NVML_DEVICE_MIG_DISABLE
-        self._watch.let_go()
+        self._health.release()
         status = pynvml.nvmlDeviceSetMigMode(self._handle, mode)
         self._device_handles.clear()
         self._meter.keep_only(())
@@ -182,15 +183,12 @@ class NvmlGpu:
             cause = pending_problem(enabled) if status == pynvml.NVML_SUCCESS else explain(status)
             raise GpuError(f"{failure}: {cause}")
 
-    def _occupied(self, *, mig: bool) -> bool:
-        return bool(self._instances() if mig else nvml_mig.read_pids(self._handle))
-
     def _instances(self) -> list[Instance]:
-        return nvml_mig.read_instances(self._handle, self._geometry.profiles())
+        return mig.read_instances(self._handle, self._profiles.all())
 
-    def _slices(self, mig: bool) -> tuple[SliceState, ...]:
-        if not mig:
-            return (SliceState(UNDIVIDED, self.uuid, nvml_mig.read_pids(self._handle)),)
+    def _slices(self, in_mig_mode: bool) -> tuple[SliceState, ...]:
+        if not in_mig_mode:
+            return (SliceState(UNDIVIDED, self.uuid, mig.read_pids(self._handle)),)
         # Another program may remove a slice between two calls; that is no fault of the GPU's.
         with suppress(pynvml.NVMLError_InvalidArgument, pynvml.NVMLError_NotFound):
             return tuple(map(_slice_state, self._instances()))
@@ -199,7 +197,7 @@ class NvmlGpu:
     def _legal_profile(self, slice_: Slice, failure: str) -> DriverProfile:
         if not self._in_mig_mode():
             raise GpuError(f"{failure}: MIG mode is off; turn it on first")
-        plain = {known.profile.name: known for known in self._geometry.profiles() if known.plain}
+        plain = {known.profile.name: known for known in self._profiles.all() if known.plain}
         if (known := plain.get(slice_.profile)) is None:
             raise GpuError(f"{failure}: that is not a legal placement; its profiles are {', '.join(plain)}")
         if slice_.start not in known.profile.starts:
@@ -223,7 +221,7 @@ class NvmlGpu:
             raise GpuError(f"{failure}: it is in use by process {pids[0]}; end that first")
         self._device_handles.clear()
         self._meter.forget(*(device.uuid for device in instance.devices))
-        nvml_mig.destroy_instance(instance.handle)
+        mig.destroy_instance(instance.handle)
 
     def _device_handle(self, device: str, failure: str) -> Handle:
         if self._in_mig_mode():
@@ -241,18 +239,18 @@ class NvmlGpu:
             with suppress(pynvml.NVMLError):
                 if pynvml.nvmlDeviceGetUUID(handle) == uuid:
                     return handle
-        self._device_handles = {device.uuid: device.handle for device in nvml_mig.read_devices(self._handle)}
+        self._device_handles = {device.uuid: device.handle for device in mig.read_devices(self._handle)}
         return self._device_handles.get(uuid)
 
 
 def _pids(instance: Instance) -> tuple[int, ...]:
-    return nvml_mig.read_pids(*(device.handle for device in instance.devices))
+    return mig.read_pids(*(device.handle for device in instance.devices))
 
 
 def _slice_state(instance: Instance) -> SliceState:
-    """A slice that another program subdivided counts as half-made once idle, so that it is cut afresh."""
+    """A slice that another program subdivided counts as half-made once idle, so that it is made anew."""
     pids = _pids(instance)
-    finished = instance.devices and (pids or nvml_mig.fills_its_instance(instance.devices[0]))
+    finished = instance.devices and (pids or mig.fills_its_instance(instance.devices[0]))
     return SliceState(instance.slice, instance.devices[0].uuid if finished else "", pids)
 
 

@@ -20,7 +20,7 @@ _RESETS = (
 _REBOOTS = (pynvml.NVML_GPU_RECOVERY_ACTION_NODE_REBOOT, pynvml.NVML_GPU_RECOVERY_ACTION_SYSTEM_REBOOT)
 
 
-class HealthWatch:
+class HealthMonitor:
     """Each GPU has an event set of its own, so that a lost one cannot fail the wait for the others."""
 
     def __init__(self, gpu: Handle) -> None:
@@ -29,7 +29,7 @@ class HealthWatch:
         self._xids: list[int] = []
 
     @property
-    def hears_xids(self) -> bool:
+    def receives_xids(self) -> bool:
         return self._events is not None
 
     def read(self) -> Health:
@@ -40,7 +40,7 @@ class HealthWatch:
         xids, self._xids = self._xids, []
         return Health(xids, _read_counts(self._gpu))
 
-    def let_go(self) -> None:
+    def release(self) -> None:
         """Until the next reading. A change of MIG mode may reset the GPU, which nothing may hold then."""
         self._collect()
         self._unsubscribe()
@@ -61,7 +61,7 @@ class HealthWatch:
 
     def _collect(self) -> None:
         try:
-            for _ in range(MAX_EVENTS_AT_ONCE if self.hears_xids else 0):
+            for _ in range(MAX_EVENTS_AT_ONCE if self.receives_xids else 0):
                 self._xids.append(int(pynvml.nvmlEventSetWait_v2(self._events, 0).eventData))
         except pynvml.NVMLError_Timeout:
             pass
@@ -89,7 +89,7 @@ def _uncorrectable(gpu: Handle, counter: int) -> int:
 
 
 def _recovery(gpu: Handle) -> dict[str, int]:
-    """A recent driver's own verdict. It also covers Xids that nobody was listening for."""
+    """A recent driver's own assessment. It also covers Xids that nobody was listening for."""
     (value,) = pynvml.nvmlDeviceGetFieldValues(gpu, [pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION])
     if value.nvmlReturn != pynvml.NVML_SUCCESS:
         raise pynvml.NVMLError(value.nvmlReturn)

@@ -10,7 +10,7 @@ from slicewise.gpu.nvml.mig import Handle
 from slicewise.gpu.worker import in_background
 
 LINKS_EVERY_S = 60
-_PATIENCE_S = 2
+_MAX_WAIT_S = 2
 
 
 class Links:
@@ -28,7 +28,7 @@ class Links:
         if self._unlinked and time.monotonic() >= self._due_s and (not self._search or self._search.done()):
             self._due_s = time.monotonic() + LINKS_EVERY_S
             self._search = in_background(self._find)
-            wait([self._search], _PATIENCE_S)
+            wait([self._search], _MAX_WAIT_S)
 
     def _find(self) -> None:
         for index, other in list(self._unlinked.items()):

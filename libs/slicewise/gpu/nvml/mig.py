@@ -64,7 +64,7 @@ def read_modes(gpu: Handle) -> Modes | None:
 
 
 def read_profiles(gpu: Handle) -> list[DriverProfile]:
-    """All that the driver lists, variants too: other programs may have cut those."""
+    """All that the driver lists, variants too: other programs may have created those."""
     by_name: dict[str, DriverProfile] = {}
     for info in _by_index(lambda index: pynvml.nvmlDeviceGetGpuInstanceProfileInfo(gpu, index)):
         profile = _profile(gpu, info)

@@ -6,12 +6,12 @@ import pynvml
 
 from slicewise.gpu.catalogue import lookup_nvml_name
 from slicewise.gpu.geometry import GpuModel, Profile
-from slicewise.gpu.nvml import mig as nvml_mig
+from slicewise.gpu.nvml import mig
 from slicewise.gpu.nvml.mig import DriverProfile, Handle, Modes
 from slicewise.units import MIB
 
 
-class Geometry:
+class ProfileReader:
     def __init__(self, handle: Handle, *, may_switch_mig: bool) -> None:
         self._handle = handle
         self._may_switch_mig = may_switch_mig
@@ -21,7 +21,7 @@ class Geometry:
     def model(self, modes: Modes | None) -> GpuModel:
         """What was learned with MIG mode off is provisional; what is learned with it on is final."""
         if modes and modes.current:
-            self.profiles()
+            self.all()
         if self._known_model is None:
             nvml_name = pynvml.nvmlDeviceGetName(self._handle)
             profiles = _plain(self._known_profiles) or (
@@ -30,16 +30,16 @@ class Geometry:
             self._known_model = _build_model(nvml_name, self._usable_memory_mib(profiles), profiles)
         return self._known_model
 
-    def profiles(self) -> list[DriverProfile]:
+    def all(self) -> list[DriverProfile]:
         """Only for a GPU in MIG mode."""
         if not self._known_profiles:
-            self._known_profiles = nvml_mig.read_profiles(self._handle)
+            self._known_profiles = mig.read_profiles(self._handle)
             self._known_model = None
         return self._known_profiles
 
     def _provisional_profiles(self, nvml_name: str) -> tuple[Profile, ...]:
         with suppress(pynvml.NVMLError_NoPermission):
-            if profiles := _plain(nvml_mig.read_profiles(self._handle)):
+            if profiles := _plain(mig.read_profiles(self._handle)):
                 return profiles
         entry = lookup_nvml_name(nvml_name)
         return entry.model.profiles if entry and self._may_switch_mig else ()

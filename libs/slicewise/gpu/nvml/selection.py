@@ -43,7 +43,7 @@ def _identify(index: int) -> Identity:
         return _in_time(lambda: _read_identity(index))
     except (pynvml.NVMLError, TimeoutError) as error:
         failure = explain(error.value) if isinstance(error, pynvml.NVMLError) else HUNG
-        # The host's name keeps the stand-in for the UUID unique in a pool.
+        # The host's name keeps this placeholder for the UUID unique in a pool.
         return Identity(index, f"GPU-unknown-{socket.gethostname()}-{index}", failure=failure)
 
 
@@ -78,8 +78,8 @@ def _search_past_lost_gpus(uuid: str, count: int, taken: set[int]) -> Identity |
     present = [_identify(index) for index in range(count)]
     if match := next((found for found in present if found.uuid == uuid), None):
         return match
-    silent = [found for found in present if found.failure]
-    likeliest = min(silent, key=lambda found: found.index in taken, default=None)
+    failed = [found for found in present if found.failure]
+    likeliest = min(failed, key=lambda found: found.index in taken, default=None)
     return Identity(likeliest.index, uuid, failure=likeliest.failure) if likeliest else None
 
 

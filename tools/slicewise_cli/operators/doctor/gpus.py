@@ -71,7 +71,7 @@ def _check_gpu(gpu: Gpu, cordons: Cordons, switch_mig: bool) -> list[Finding]:
     if has_mig and not (state.mig or state.problem or switch_mig):
         fix = f"to slice it, give the agent --switch-mig, or run `nvidia-smi -i {gpu.index} -mig 1`"
         found.append(Finding(name, "warning", "with MIG mode off it takes one job at a time", fix))
-    if not gpu.hears_xids:
+    if not gpu.receives_xids:
         fix = "watch `dmesg` for Xids, and `slicewise drain` a GPU that has a fatal one"
         found.append(Finding(name, "warning", "the driver reports no Xids, so they cordon nothing", fix))
     return found
