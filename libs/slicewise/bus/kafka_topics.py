@@ -86,6 +86,12 @@ async def create_topics(address: KafkaAddress, topics: Sequence[Topic]) -> dict[
             await asyncio.sleep(0.02)
             found = await _partition_counts(admin, address.prefix)
         await _check(admin, address.prefix, topics, found)
+    if missing:
+        # A broker lists partitions before it has made their files, which on a busy machine takes seconds.
+        async with consumer(address) as client, guarded(address):
+            await client.end_offsets(
+                [TopicPartition(address.prefix + t.name, n) for t in missing for n in range(found[t.name])]
+            )
     return found
 
 
