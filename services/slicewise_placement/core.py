@@ -113,7 +113,8 @@ class PlacementCore:
         self.store.meta.wake_s = None
         if self.index.claimants:
             self._applier.settle_all()
-        self._applier.apply(self._moves.around(self._plan_for_the_queue()))
+        if self.waiting or self._moves.on_whole_gpus:
+            self._applier.apply(self._moves.around(self._plan_for_the_queue()))
         if self.limits.preemptible.saturated and not self.waiting:
             self._applier.apply(self._speedups.plan(self.clock.now_s))
         self.clock.pass_is_due = False

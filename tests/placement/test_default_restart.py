@@ -72,7 +72,7 @@ def test_the_request_comes_before_its_tenants_default_and_that_before_the_pools(
     rig.terms("default", restart=tenant)
     rig.submit("job", restart=asked)
     rig.take_over()
-    assert rig.record("job").spec.restart == restart
+    assert rig.record("job").restart == restart
 
 
 def test_an_unknown_job_gets_a_whole_gpu_and_its_waiting_siblings_what_it_needed():

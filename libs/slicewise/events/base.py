@@ -116,10 +116,10 @@ class Place:
         return Slice(self.profile, self.start)
 
     def __str__(self) -> str:
-        return self._text
+        return self.text
 
     @cached_property
-    def _text(self) -> str:
+    def text(self) -> str:
         label = "emulated " if self.emulated else ""
         return f"{self.slice} on {label}GPU {','.join(map(str, self.indices))} of {self.node}"
 

@@ -12,6 +12,7 @@ from typing import Any
 from slicewise.units import format_duration, format_memory
 
 Fields = dict[str, str | int | float]
+_UNITS = (("_mib", format_memory), ("_s", format_duration))
 CODES: dict[str, "Code"] = {}
 
 
@@ -28,27 +29,22 @@ class Reason:
 class Code:
     def __init__(self, code: str, sentence: str) -> None:
         self.code, self.sentence = code, sentence
-        self.names = [name for _, name, _, _ in Formatter().parse(sentence) if name]
-        self._is_plain = not any(name.endswith(("_mib", "_s", "because", "detail")) for name in self.names)
+        names = [name for _, name, _, _ in Formatter().parse(sentence) if name]
+        self._worded = [(name, word) for name in names for unit, word in _UNITS if name.endswith(unit)]
         CODES[code] = self
 
     def __call__(self, **fields: Any) -> Reason:
-        if self._is_plain:
-            return Reason(self.code, self.sentence.format_map(fields), fields)
-        text = self.sentence.format_map({name: _in_words(name, value) for name, value in fields.items()})
+        worded = (
+            fields | {name: word(fields[name]) for name, word in self._worded} if self._worded else fields
+        )
+        text = self.sentence.format_map(worded)
         fields.pop("detail", None)
-        if because := fields.get("because"):
-            fields = because.fields | fields | {"because": because.code}
+        if "because" in fields:
+            fields = fields["because"].fields | fields | {"because": fields["because"].code}
         return Reason(self.code, text, fields)
 
     def matches(self, reason: Reason | None) -> bool:
         return reason is not None and reason.code == self.code
-
-
-def _in_words(name: str, value: Any) -> object:
-    if name.endswith("_mib"):
-        return format_memory(value)
-    return format_duration(value) if name.endswith("_s") else value
 
 
 # The size that a job is given.

@@ -225,7 +225,7 @@ def places_on(group: GpuGroup, gpus: Sequence[Gpu], slice_: Slice) -> Places:
 
 def describe(places: Places) -> str:
     if len(places) == 1:
-        return str(places[0])
+        return places[0].text
     shown = [str(place) for place in places[:3]]
     return "; ".join([*shown, f"{len(places) - 3} more nodes"] if places[3:] else shown)
 

@@ -84,7 +84,5 @@ class Control:
         self.jobs.respecify(job, changed(job.spec, hold=held), reason)
         if not job.live:
             self.jobs.enqueue(job)
-        elif (
-            held and job.spec.checkpoints and job.spec.restart != "never" and type(job.phase) is not Stopping
-        ):
+        elif held and job.spec.checkpoints and job.restart != "never" and type(job.phase) is not Stopping:
             self.jobs.stop(job, "restarted", reason, "held")

@@ -19,9 +19,9 @@ from slicewise_placement.sizing.base import Sizing
 from slicewise_placement.state.outbox import Outbox
 from slicewise_placement.state.phases import Blocked, Undecided
 from slicewise_placement.state.records import JobRecord
-from slicewise_placement.state.values import changed
 
 _NEW = Undecided()
+_NO_REASON = Reason("", "")
 
 
 @dataclass
@@ -108,8 +108,6 @@ class Intake:
         if (spec.member_of or self.dependencies.arrays) and (clash := self._clash_with_array(event, spec)):
             self.outbox.reject(event.origin, clash)
             return None
-        if spec.restart is None:
-            spec = changed(spec, restart=self._default_restart(event.tenant, spec))
         job = JobRecord(
             event.pool,
             event.tenant,
@@ -121,6 +119,8 @@ class Intake:
             self.jobs.clock.now_s,
             spec.need,
             _NEW,
+            spec.restart or self._default_restart(event.tenant, spec),
+            _NO_REASON,
             event.requested_s,
         )
         self.jobs.add(job)

@@ -75,7 +75,12 @@ class Jobs:
         self._move(job, phase, reason)
 
     def update_attempt(self, job: JobRecord, **changes: object) -> None:
-        self._move(job, changed(job.phase, live=changed(job.current, **changes)))
+        phase = changed(job.phase, live=changed(job.current, **changes))
+        if "ended_members" in changes:
+            self._move(job, phase)
+        else:
+            # No index depends on the rest of an attempt.
+            job.phase = phase
 
     def set_outgrowing(self, job: JobRecord, reason: Reason | None) -> None:
         """A running job joins the queue for a larger place, or leaves it."""
@@ -87,7 +92,8 @@ class Jobs:
         self._move(job, changed(job.phase, outgrowing=reason), shown)
 
     def resize(self, job: JobRecord, need: Need, kind: DecisionKind, reason: Reason) -> None:
-        job.need = need
+        if need is not job.need:
+            job.need = need
         self.note(job, kind, reason)
         if type(job.phase) is Queued:
             self.requeue(job)

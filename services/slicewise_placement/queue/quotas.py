@@ -21,16 +21,19 @@ class Quotas:
     def __bool__(self) -> bool:
         return self._quotas_in_all > 0
 
-    def set_quota(self, tenant: str, gpus: float | None) -> None:
-        self._count(tenant, -1)
-        self._quota[tenant] = round(_GPU * (gpus or 0))
-        self._count(tenant, 1)
+    def set_quotas(self, gpus: dict[str, float]) -> None:
+        self._quota = {tenant: round(_GPU * quota) for tenant, quota in gpus.items() if quota}
+        self._quotas_in_all = self._beyond_quotas = self._unused_whole_gpus = 0
+        for tenant in self._quota.keys() | self._held.keys():
+            self._count(tenant, 1)
 
     def hold(self, tenant: str, before_gpus: float, gpus: float) -> None:
         """A job that may not be preempted now holds `gpus`."""
-        self._count(tenant, -1)
+        if self._quota:
+            self._count(tenant, -1)
         self._held[tenant] += round(_GPU * gpus) - round(_GPU * before_gpus)
-        self._count(tenant, 1)
+        if self._quota:
+            self._count(tenant, 1)
 
     def is_within(self, tenant: str, more_gpus: float) -> bool:
         return _GPU * more_gpus <= self._unused(tenant) + _ROUNDING

@@ -1,9 +1,8 @@
 """What each tenant holds and has used."""
 
+import heapq
 import math
 from collections import defaultdict
-
-from sortedcontainers import SortedList
 
 from slicewise.events.base import Terms
 from slicewise_placement.queue.quotas import Quotas
@@ -26,42 +25,46 @@ class Tenants:
         self.have_terms = False
         self.quotas = Quotas()
         self.unfinished: defaultdict[str, int] = defaultdict(int)
-        self._by_age: SortedList[tuple[float, str]] = SortedList()
-        """The tenants that have unfinished jobs, by when their records were last brought up to date."""
+        self._by_age: list[tuple[float, str]] = []
+        """A heap of when tenants' records were last brought up to date. An entry may be too early."""
+        self._aging: set[str] = set()
         self._index_terms()
 
     def up_to_now(self, name: str) -> TenantRecord:
         """For changing it. A new tenant gets its record here."""
-        now_s, is_active = self._clock.now_s, self.unfinished[name] > 0
+        now_s = self._clock.now_s
         if not (tenant := self.records.get(name)):
             tenant = self.records[name] = TenantRecord(name, now_s)
-        elif tenant.updated_s != now_s:
-            if is_active:
-                self._by_age.remove((tenant.updated_s, name))
-            kept = _kept(now_s - tenant.updated_s)
+            self._start_aging(name)
+        elif (passed_s := now_s - tenant.updated_s) and (tenant.held_gpus or tenant.lately_gpus):
+            kept = _kept(passed_s)
             tenant.lately_gpus = tenant.lately_gpus * kept + tenant.held_gpus * (1 - kept)
-            tenant.gpu_s, tenant.updated_s = used_gpu_s(tenant, now_s), now_s
-        else:
-            is_active = False
-        if is_active:
-            self._by_age.add((now_s, name))
+            tenant.gpu_s += tenant.held_gpus * passed_s
+        if tenant.updated_s != now_s:
+            tenant.updated_s = now_s
         self._waiting.reorder(name)
         return tenant
 
     def age(self) -> None:
         """Shares fade with time. A few are brought up to date before each pass, the stalest first."""
-        for updated_s, name in self._by_age[:_AGED_PER_PASS] if len(self._by_age) > 1 else ():
-            if updated_s < self._clock.now_s - _STALE_AFTER_S:
-                self.up_to_now(name)
+        heap, left, stale_s = self._by_age, _AGED_PER_PASS, self._clock.now_s - _STALE_AFTER_S
+        while len(self.records) > 1 and left and heap and heap[0][0] < stale_s:
+            updated_s, name = heapq.heappop(heap)
+            self._aging.remove(name)
+            if self.unfinished[name]:
+                if updated_s == self.records[name].updated_s:
+                    self.up_to_now(name)
+                    left -= 1
+                self._start_aging(name)
 
     def set_terms(self, name: str, terms: Terms) -> None:
         self.up_to_now(name).terms = terms
         self._index_terms()
 
     def count_unfinished(self, name: str, change: int) -> None:
-        self.unfinished[name] = count = self.unfinished[name] + change
-        if count in (0, change) and (tenant := self.records.get(name)):
-            (self._by_age.add if count else self._by_age.remove)((tenant.updated_s, name))
+        self.unfinished[name] += change
+        if name not in self._aging and name in self.records:
+            self._start_aging(name)
 
     def charge(self, name: str, more_gpus: float) -> None:
         tenant = self.up_to_now(name)
@@ -80,10 +83,13 @@ class Tenants:
             tenant.requested_mib_s += gpu_s * (job.spec.need.memory_mib or attempt.place.memory_mib)
             tenant.used_mib_s += gpu_s * attempt.peak_mib
 
+    def _start_aging(self, name: str) -> None:
+        self._aging.add(name)
+        heapq.heappush(self._by_age, (self.records[name].updated_s, name))
+
     def _index_terms(self) -> None:
         self.have_terms = any(tenant.terms != Terms() for tenant in self.records.values())
-        for name, tenant in self.records.items():
-            self.quotas.set_quota(name, tenant.terms.quota_gpus)
+        self.quotas.set_quotas({name: tenant.terms.quota_gpus or 0 for name, tenant in self.records.items()})
 
 
 def used_gpu_s(tenant: TenantRecord, now_s: float) -> float:

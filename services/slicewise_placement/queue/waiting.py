@@ -145,7 +145,8 @@ class Waiting:
 
     def reorder(self, tenant: str) -> None:
         """The tenant's turn may have changed."""
-        self._to_reorder.update(self._by_tenant.get(tenant, ()))
+        if tenant in self._by_tenant:
+            self._to_reorder |= self._by_tenant[tenant]
 
     def walk(self, turn_of: TurnOf, is_hopeless: Callable[[JobRecord, Fits], bool], *, short: bool) -> "Walk":
         for owner in self._to_reorder:
@@ -177,7 +178,7 @@ class Waiting:
             return fits, job.key
         gang = job.need.gpus > 1 and (job.job_class, spec.locality_penalty is None)
         overflows = spec.oversubscribe and job.need.memory_mib
-        return fits, (job.tenant, spec.host, job.avoid, spec.checkpoints, spec.restart, gang, overflows)
+        return fits, (job.tenant, spec.host, job.avoid, spec.checkpoints, job.restart, gang, overflows)
 
     def _owner_of(self, job: JobRecord, fits: Fits) -> _TenantLines:
         # Gangs count as one size for each doubling, or one tenant could make as many sizes as there are GPUs.

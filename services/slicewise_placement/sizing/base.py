@@ -84,7 +84,7 @@ class Sizing:
 
     def why_fixed(self, job: JobRecord) -> Reason | None:
         """Why it must stay on the size that it starts on."""
-        return reasons.RESTART_FORBIDDEN() if job.spec.restart == "never" else None
+        return reasons.RESTART_FORBIDDEN() if job.restart == "never" else None
 
     def may_grow(self, job: JobRecord) -> bool:
         return job.restarts < MAX_RESTARTS and not self.why_fixed(job)

@@ -33,7 +33,8 @@ def from_format_3(kind: str, record: Json) -> Json:
         return record
     phase = _phase(record)
     history = record["history"][:-1] if "live" in phase else record["history"]
-    return record | {"phase": phase, "reason": _reason(record["reason"]), "history": history}
+    restart, reason = record["spec"]["restart"], _reason(record["reason"])
+    return record | {"phase": phase, "restart": restart, "reason": reason, "history": history}
 
 
 def _speed(speed: Json) -> Json:

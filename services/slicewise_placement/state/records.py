@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from slicewise.events.base import AttemptRef, Terms, job_key
+from slicewise.events.base import AttemptRef, Restart, Terms, job_key
 from slicewise.events.inbox import GpuReport, HostReport, JobSpec, LiveAttempt, Need
 from slicewise.events.reasons import Reason
 from slicewise.events.status import Attempt, Decision, JobState, Standing
@@ -22,15 +22,11 @@ from slicewise_placement.state.phases import (
     Phase,
     Queued,
     Running,
-    Starting,
-    Stopping,
-    Undecided,
 )
 
 KEEP_WORKLOAD_S = 90 * 86400
 _Derived = Annotated[str, Field(exclude=True)]
 SpeedSource = Literal["profile", "clock", "progress"]
-_NO_REASON = Reason("", "")
 
 
 def gpu_key(node: str, uuid: str) -> str:
@@ -91,8 +87,10 @@ class JobRecord:
     need: Need
     """For the next attempt."""
     phase: Annotated[Phase, Field(discriminator="name")]
+    restart: Restart
+    """Its request's, or else the default when it came."""
+    reason: Reason
     requested_s: float | None = None
-    reason: Reason = field(default_factory=lambda: _NO_REASON)
     history: tuple[Attempt, ...] = ()
     """The attempts that have ended."""
     decisions: tuple[Decision, ...] = ()
@@ -131,11 +129,9 @@ class JobRecord:
     @property
     def state(self) -> JobState:
         """What users are shown of its phase."""
-        if isinstance(self.phase, Ended):
-            return self.phase.result
-        if live := self.live:
+        if live := getattr(self.phase, "live", None):
             return "starting" if live.began_s is None else "running"
-        return "queued"
+        return self.phase.result if type(self.phase) is Ended else "queued"
 
     @property
     def finished(self) -> bool:
@@ -143,7 +139,7 @@ class JobRecord:
 
     @property
     def live(self) -> Live | None:
-        return self.phase.live if isinstance(self.phase, (Starting, Running, Stopping)) else None
+        return getattr(self.phase, "live", None)
 
     @property
     def current(self) -> Live:
@@ -152,7 +148,7 @@ class JobRecord:
 
     @property
     def claim(self) -> Claim | None:
-        return self.phase.claim if isinstance(self.phase, (Claimed, Stopping, Undecided)) else None
+        return getattr(self.phase, "claim", None)
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:
@@ -181,12 +177,12 @@ class JobRecord:
     @property
     def preemptible(self) -> bool:
         """The pool may stop it while it is healthy."""
-        return self.spec.restart == "early"
+        return self.restart == "early"
 
     @property
     def movable(self) -> bool:
         """It can be stopped and go on elsewhere without losing work."""
-        return self.spec.checkpoints and self.spec.restart == "early"
+        return self.spec.checkpoints and self.restart == "early"
 
     def sibling_key(self, job_id: str) -> str:
         """Of its tenant's job or array of this id."""
