@@ -62,7 +62,7 @@ def served(jobs: list[Job], policy: str) -> int:
         for now, job in enumerate(jobs)
     ]
     result = Simulation(Scenario(CLUSTER, PoolSettings(policy=policy), reject_when_full=True), modelled).run()
-    ran = (jobs[int(stint.job.name)] for stint in result.stints)
+    ran = (jobs[int(attempt.job.name)] for attempt in result.attempts)
     return sum(MODEL.by_name[job.profile].size * job.slots for job in ran)
 
 

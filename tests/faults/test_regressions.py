@@ -79,7 +79,11 @@ def test_a_secured_place_is_given_up_if_the_limit_no_longer_allows_it():
     rig.forecast("a", 15000)
     rig.terms("default", limit_gpus=0.25)
     rig.obey_halts()
-    assert (held_gpus(rig), rig.job("a").state, "limit" in rig.job("a").reason) == (0, "queued", True)
+    assert (held_gpus(rig), rig.job("a").state, rig.job("a").reason_code == "over-tenant-limit") == (
+        0,
+        "queued",
+        True,
+    )
 
 
 def test_a_job_stops_blaming_a_limit_that_no_longer_bars_it():
@@ -87,9 +91,9 @@ def test_a_job_stops_blaming_a_limit_that_no_longer_bars_it():
     rig.submit("other", tenant="guest", gpus=1)
     rig.terms("default", limit_gpus=0.5)
     rig.submit("a", gpus=1)
-    assert "limit" in rig.job("a").reason
+    assert rig.job("a").reason_code == "over-tenant-limit"
     rig.terms("default")
-    assert rig.job("a").reason == "waiting its turn for 1 whole GPU"
+    assert rig.job("a").reason_code == "resources"
 
 
 def test_forgetting_an_arrays_first_job_does_not_drop_the_rest_as_repeats():

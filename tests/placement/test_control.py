@@ -36,7 +36,7 @@ def test_a_job_runs_after_the_whole_array():
     rig.submit("report", after=["sweep"])
     rig.exit("sweep.1")
     rig.take_over()
-    assert rig.job("report").reason == "waiting for sweep to succeed"
+    assert rig.job("report").reason_fields == {"jobs": "sweep"}
     rig.exit("sweep.0")
     assert rig.job("report").state == "running"
 
@@ -48,7 +48,7 @@ def test_a_failure_ends_a_long_pipeline_with_its_cause():
     for number in range(1, 1200):
         rig.submit(f"s{number}", after=[f"s{number - 1}"])
     rig.exit("s0", "failed")
-    assert "after s0, which ended as failed" in rig.job("s1").reason
+    assert rig.job("s1").reason_fields == {"job": "s0", "state": "failed"}
     assert (rig.job("s1199").state, rig.core.index.dependencies.dependents) == ("cancelled", {})
 
 
@@ -60,7 +60,10 @@ def test_a_dependency_may_arrive_late_but_must_arrive():
     rig.submit("late")
     rig.take_over()
     rig.wait(30, step_s=5)
-    assert (rig.job("orphan").state, "no such job" in rig.job("orphan").reason) == ("rejected", True)
+    assert (rig.job("orphan").state, rig.job("orphan").reason_code == "dependency-unknown") == (
+        "rejected",
+        True,
+    )
     rig.exit("late")
     assert rig.job("early").state == "running"
 
@@ -69,7 +72,7 @@ def test_a_circle_is_refused():
     rig = Rig()
     for name, after in ["ac", "ba", "cb"]:
         rig.submit(name, after=[after])
-    assert "break the circle" in rig.job("c").reason
+    assert rig.job("c").reason_code == "dependency-cycle"
     assert rig.states() == {"a": "cancelled", "b": "cancelled", "c": "rejected"}
 
 
@@ -91,7 +94,7 @@ def test_one_id_names_one_job_or_one_array(first, second):
     rig.submit("x", **first)
     before = rig.states()
     rig.submit("x", **second)
-    assert (rig.states(), "choose another id" in rig.rejected[-1].cause) == (before, True)
+    assert (rig.states(), rig.rejected[-1].code) == (before, "id-taken")
 
 
 def test_retries_pause_longer_each_time_and_avoid_the_node_that_failed():
@@ -110,9 +113,9 @@ def test_an_idle_job_is_warned_before_it_is_ended_and_forgiven_if_it_wakes():
     rig = Rig(idle_limit_s=600)
     rig.submit("a", retries=1)
     rig.activity("a", idle_s=900)
-    assert (rig.stopping(), "it is ended after" in rig.job("a").reason) == ([], True)
+    assert (rig.stopping(), rig.job("a").reason_code == "running-idle") == ([], True)
     rig.activity("a", idle_s=0)
-    assert "idle" not in rig.job("a").reason
+    assert rig.job("a").reason_code == "running"
     for idle_s in (300, 600):
         rig.activity("a", idle_s=idle_s)
     rig.obey_halts()

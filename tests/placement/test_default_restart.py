@@ -171,4 +171,4 @@ def test_no_job_still_names_a_limit_that_was_lifted():
     rig.terms("default", limit_gpus=1)
     rig.submit("job", array=4)
     rig.terms("default")
-    assert not any("limit" in rig.job(f"job.{index}").reason for index in range(4))
+    assert {rig.job(f"job.{index}").reason_code for index in (1, 2, 3)} == {"resources"}

@@ -17,8 +17,8 @@ def test_a_drained_node_finishes_its_jobs_and_takes_no_more_until_resumed():
     rig.submit("after", profile="1g.5gb")
     assert rig.states() == {"before": "running", "after": "queued"}
     assert (rig.node().drained, rig.stopping()) == ("new fan", [])
-    assert "drained" in rig.job("after").reason
-    assert "drained" in rig.standing("after").cause
+    assert rig.job("after").reason_code == "drained"
+    assert rig.standing("after").code == "unavailable"
 
     rig.exit("before")
     assert rig.job("after").state == "queued"
@@ -31,9 +31,9 @@ def test_jobs_that_already_wait_are_told_of_the_drain_and_of_its_end():
     for name in "ab":
         rig.submit(name, gpus=1)
     rig.request(type="drain", node="node-0")
-    assert "drained" in rig.job("b").reason
+    assert rig.job("b").reason_code == "drained"
     rig.request(type="resume", node="node-0")
-    assert "its turn" in rig.job("b").reason
+    assert rig.job("b").reason_code == "resources"
 
 
 def test_a_drain_outlasts_the_agent_placement_and_a_silence():
@@ -85,11 +85,13 @@ def test_a_place_that_was_secured_before_the_drain_is_not_used():
     assert (rig.job("grows").state, len(rig.launches)) == ("queued", 1)
 
 
-@pytest.mark.parametrize(("fields", "cause"), [({"node": "node0"}, "node-0"), ({"gpu": "7"}, "no GPU 7")])
-def test_an_unknown_node_or_gpu_is_set_aside(fields, cause):
+@pytest.mark.parametrize(
+    ("fields", "code"), [({"node": "node0"}, "no-such-node"), ({"gpu": "7"}, "no-such-gpu")]
+)
+def test_an_unknown_node_or_gpu_is_set_aside(fields, code):
     rig = Rig()
     rig.request(**{"type": "drain", "node": "node-0"} | fields)
-    assert cause in rig.rejected[0].cause
+    assert rig.rejected[0].code == code
     assert not rig.node().drained
 
 

@@ -62,7 +62,7 @@ def test_one_members_failure_stops_all_and_decides_the_exit_status():
     for member in (0, 2):
         rig.exit("gang", member=member, exit_code=143, energy_j=10)
     job = rig.job("gang")
-    assert (job.state, job.exit_code, job.reason, free_gpus(rig)) == ("failed", 7, "on node-1, it failed", 3)
+    assert (job.state, job.exit_code, job.reason_fields["node"], free_gpus(rig)) == ("failed", 7, "node-1", 3)
     assert job.energy_j == rig.core.store.tenants["default"].energy_j == 30
 
 
@@ -123,7 +123,7 @@ def test_cpus_and_host_memory_are_counted_for_each_gpu():
     rig.submit("modest", gpus=1, host_memory="60GiB")
     assert [node for node, _ in rig.gpus_of("gang")] == [0, 0, 1, 1]
     assert (rig.job("hungry").state, rig.job("modest").state) == ("queued", "running")
-    assert "CPUs and host memory" in rig.standing("hungry").cause
+    assert rig.standing("hungry").code == "host-resources"
     rig.take_over()
     rig.exit("gang")
     assert rig.job("hungry").state == "running"
@@ -137,19 +137,19 @@ def test_labels_choose_the_node():
 
 
 @pytest.mark.parametrize(
-    ("request_", "cause"),
+    ("request_", "code"),
     [
-        ({"gpus": 5}, "it needs 5 GPUs, but the pool can join no more than 4 alike"),
-        ({"cpus": 17}, "no node offers more than 16"),
-        ({"host_memory": "1TiB"}, "no node offers more than 65,536 MiB"),
-        ({"labels": {"node": "node-7"}}, "no node has the label node=node-7"),
-        ({"gpus": 4, "cpus": 9}, "cannot give 4 whole GPUs"),
+        ({"gpus": 5}, "too-many-gpus"),
+        ({"cpus": 17}, "too-many-cpus"),
+        ({"host_memory": "1TiB"}, "too-much-host-memory"),
+        ({"labels": {"node": "node-7"}}, "no-such-label"),
+        ({"gpus": 4, "cpus": 9}, "no-suitable-node"),
     ],
 )
-def test_what_no_nodes_could_give_is_rejected_with_the_cause(request_, cause):
+def test_what_no_nodes_could_give_is_rejected_with_the_cause(request_, code):
     rig = Rig("2x2xV100-32GB")
     rig.submit("a", **request_)
-    assert (rig.job("a").state, cause in rig.job("a").reason) == ("rejected", True)
+    assert (rig.job("a").state, rig.job("a").reason_code) == ("rejected", code)
 
 
 def test_agents_of_an_older_release_get_no_gang_across_nodes():
@@ -167,4 +167,8 @@ def test_a_member_that_can_never_start_backs_off_and_then_fails_the_job():
             rig.exit("gang", "unplaced", member=1)
             rig.obey_halts()
         rig.wait(1)
-    assert ("in 10 tries" in rig.job("gang").reason, len(rig.launches), rig.now_s > 60) == (True, 20, True)
+    assert (rig.job("gang").reason_code == "cannot-start", len(rig.launches), rig.now_s > 60) == (
+        True,
+        20,
+        True,
+    )

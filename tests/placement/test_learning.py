@@ -32,7 +32,7 @@ def test_the_second_run_does_not_crash_even_after_a_takeover_but_another_tenants
     assert run(rig, "first", 15_000) == ["1g.5gb", "1g.10gb", "3g.20gb"]
     rig.take_over()
     assert run(rig, "second", 15_000) == ["3g.20gb"]
-    assert "the last run of w needed at most 15,000 MiB" in rig.job("second").decisions[0].reason
+    assert rig.job("second").decisions[0].fields["peak_mib"] == 15_000
     rig.submit("theirs", workload="w", tenant="other")
     assert rig.launches[-1].place.profile == "1g.5gb"
 
@@ -50,7 +50,7 @@ def test_waiting_jobs_are_sized_again_as_soon_as_a_sibling_crashes():
     rig.submit("sibling", workload="w")
     rig.exit("first", "oom", tried_mib=12_000)
     assert rig.job("first").history[-1].place.memory_mib == 19_968
-    assert rig.job("sibling").reason == "waiting its turn for a 4g.20gb or 3g.20gb slice"
+    assert rig.job("sibling").reason_fields == {"size": "a 4g.20gb or 3g.20gb slice"}
 
 
 def test_a_spike_that_samples_missed_is_remembered():
@@ -74,7 +74,7 @@ def test_an_allocation_larger_than_any_gpu_ends_the_job_at_once():
     rig = Rig.early()
     rig.submit("a")
     rig.exit("a", "oom", tried_mib=100_000)
-    assert (rig.job("a").state, "lower the batch size" in rig.job("a").reason) == ("failed", True)
+    assert (rig.job("a").state, rig.job("a").reason_fields["because"]) == ("failed", "nothing-larger")
 
 
 def test_a_job_that_takes_a_fixed_share_is_not_chased_up_the_sizes():
@@ -115,7 +115,7 @@ def test_a_forecast_waits_until_the_job_passes_what_earlier_runs_reached():
 def test_an_over_declared_request_is_reported_and_trimmed_only_where_the_pool_says(trim, profile):
     rig = Rig.early(trim_declared=trim)
     assert [run(rig, f"run-{n}", 2000, memory="30GiB")[0] for n in range(4)] == ["7g.40gb"] * 3 + [profile]
-    assert "so a 1g.5gb slice would hold it" in rig.job("run-2").decisions[0].reason
+    assert rig.job("run-2").decisions[0].fields["enough"] == "a 1g.5gb slice"
     assert (learned(rig).declared_mib, learned(rig).peak_mib) == (30_720, 2000)
 
 
@@ -123,10 +123,10 @@ def test_a_model_is_sized_by_its_estimate_until_it_has_run():
     rig = Rig.early()
     estimate = {"config": MISTRAL, "sequence": 512, "dtype": "bf16"}
     assert run(rig, "first", 9000, estimate=estimate) == ["3g.20gb"]
-    assert "its model is estimated at" in rig.job("first").decisions[0].reason
+    assert rig.job("first").decisions[0].code == "from-estimate"
     assert run(rig, "second", 9000, estimate=estimate) == ["1g.10gb"]
     rig.submit("train", estimate=estimate | {"task": "train"})
-    assert (rig.job("train").state, "if that estimate is too high" in rig.job("train").reason) == (
+    assert (rig.job("train").state, rig.job("train").reason_code == "estimate-too-large") == (
         "rejected",
         True,
     )

@@ -35,7 +35,7 @@ def test_a_silent_node_is_lost_but_its_job_is_kept_for_its_return():
     assert (rig.node().state, rig.states()) == ("lost", {"a": "running", "b": "queued"})
     rig.nodes["node-0"].reachable = True
     rig.wait(1)
-    assert (rig.node().state, rig.job("a").reason[:10], len(rig.launches)) == ("ready", "running on", 2)
+    assert (rig.node().state, rig.job("a").reason_code, len(rig.launches)) == ("ready", "running", 2)
 
 
 def test_no_job_is_sent_to_a_node_that_has_missed_a_few_heartbeats():
@@ -102,7 +102,7 @@ def test_a_second_agent_with_the_same_name_is_turned_away():
     twin.journal_id = "other"
     twin.reincarnate(above=5)
     rig.settle()
-    assert (rig.states(), "two agents call themselves node-0" in rig.rejected[0].cause) == (
+    assert (rig.states(), rig.rejected[0].code == "duplicate-node") == (
         {"a": "running"},
         True,
     )

@@ -37,7 +37,7 @@ def test_it_waits_if_room_comes_soon():
     rig.submit("left", profile="4g.20gb", time_limit="10s")
     rig.submit("right", profile="1g.5gb", time_limit="10s")
     rig.submit("a", **SLIGHTLY_OVER, access="irregular")
-    assert (rig.job("a").state, "overflowing a" in rig.job("a").reason) == ("queued", True)
+    assert (rig.job("a").state, rig.job("a").reason_code == "avoiding-overflow") == ("queued", True)
 
 
 def test_host_memory_is_reserved_so_that_the_node_never_swaps():
@@ -65,18 +65,18 @@ def test_one_that_runs_out_there_gets_more_host_memory():
 
 
 @pytest.mark.parametrize(
-    ("memory", "host", "cause"),
+    ("memory", "host", "code"),
     [
-        ("45GiB", {"can_overflow": False}, "slicewise build-preload"),
-        ("45GiB", {"memory_mib": 1000}, "no such node has the host memory"),
-        ("200GiB", {"memory_mib": 10**6}, "less than a quarter"),
+        ("45GiB", {"can_overflow": False}, "overflow-unavailable"),
+        ("45GiB", {"memory_mib": 1000}, "no-host-memory-to-overflow"),
+        ("200GiB", {"memory_mib": 10**6}, "too-large-to-overflow"),
     ],
 )
-def test_or_it_is_refused_with_the_cause(memory, host, cause):
+def test_or_it_is_refused_with_the_cause(memory, host, code):
     rig = Rig.early(None)
     rig.add_nodes("1xA100-40GB", **host)
     rig.submit("a", memory=memory, oversubscribe=True)
-    assert (rig.job("a").state, cause in rig.job("a").reason) == ("rejected", True)
+    assert (rig.job("a").state, rig.job("a").reason_code) == ("rejected", code)
 
 
 @pytest.mark.parametrize(("steps_per_s", "stopping", "access"), [(9.9, [], "regular"), (3, ["a"], "sharing")])
@@ -87,7 +87,7 @@ def test_a_job_that_thrashes_is_restarted_larger_and_one_that_copes_stays(steps_
     rig.activity("a", steps_per_s=10, used_mib=9000)
     rig.activity("a", steps_per_s=steps_per_s, used_mib=13_000)
     assert (rig.stopping(), rig.core.store.workloads["default/w"].access) == (stopping, access)
-    assert "times slower" in " ".join(decision.reason for decision in rig.job("a").decisions)
+    assert "overflow-weighed" in [decision.code for decision in rig.job("a").decisions]
     rig.obey_halts()
     assert rig.job("a").history[-1].place.memory_mib == (19968 if stopping else 9856)
 
@@ -98,7 +98,7 @@ def test_a_job_that_is_nearly_done_keeps_its_work_though_it_thrashes():
     rig.activity("a", steps_per_s=10, used_mib=9000)
     rig.wait(900, step_s=900)
     rig.activity("a", steps_per_s=4, used_mib=13_000)
-    assert (rig.stopping(), "overflowing into host memory" in rig.job("a").reason) == ([], True)
+    assert (rig.stopping(), rig.job("a").reason_code == "overflowing") == ([], True)
 
 
 def test_choosing_beats_both_fixed_rules(monkeypatch):

@@ -73,7 +73,7 @@ def test_an_invented_geometry_is_packed_by_its_own_starts():
     names = submit_all(rig, "odd", "half", "tiny", "tiny", "tiny")
     assert [rig.job(name).state for name in names] == ["running"] * 4 + ["queued"]
     rig.submit("by-size", memory="80GiB")
-    assert "all slice" in rig.job("by-size").reason
+    assert rig.job("by-size").reason_fields["size"] == "a all slice"
 
 
 def test_static_cuts_its_layout_once_and_takes_the_next_larger_slice():
@@ -81,7 +81,7 @@ def test_static_cuts_its_layout_once_and_takes_the_next_larger_slice():
     names = submit_all(rig, "1g.5gb", "1g.5gb", "1g.5gb", "1g.5gb", "7g.40gb")
     assert [rig.job(name).history[0].place.profile for name in names[:3]] == ["1g.5gb", "2g.10gb", "3g.20gb"]
     assert [rig.job(name).state for name in names[3:]] == ["queued", "rejected"]
-    assert "--layout" in rig.job(names[4]).reason
+    assert rig.job(names[4]).reason_code == "not-in-layout"
     assert len(repartitions(rig)) == 1
 
 

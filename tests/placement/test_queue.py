@@ -32,22 +32,19 @@ def test_a_job_gets_the_tightest_slice(request_, profile):
 
 
 @pytest.mark.parametrize(
-    ("request_", "reason"),
+    ("request_", "code"),
     [
-        (
-            {"memory": "41GiB"},
-            "it needs 41,984 MiB, but the most that one GPU of the pool can give is 40,192 MiB",
-        ),
-        ({"profile": "1g.6gb"}, "did you mean '1g.5gb'?"),
-        ({"gpus": 3}, "can join no more than 2 alike"),
-        ({"gpus": 2}, "start the agents with --switch-mig"),
-        ({"gpu_model": "A100-80GB"}, "did you mean 'A100-40GB'?"),
+        ({"memory": "41GiB"}, "too-large"),
+        ({"profile": "1g.6gb"}, "no-such-profile"),
+        ({"gpus": 3}, "too-many-gpus"),
+        ({"gpus": 2}, "wrong-mig-mode"),
+        ({"gpu_model": "A100-80GB"}, "no-such-model"),
     ],
 )
-def test_what_could_never_fit_is_rejected_at_once(request_, reason):
+def test_what_could_never_fit_is_rejected_at_once(request_, code):
     rig = Rig("2xA100-40GB", switch_mig=False)
     rig.submit("a", **request_)
-    assert (rig.job("a").state, reason in rig.job("a").reason) == ("rejected", True)
+    assert (rig.job("a").state, rig.job("a").reason_code) == ("rejected", code)
 
 
 def test_nothing_is_rejected_before_the_agents_have_had_time_to_announce_themselves():
@@ -86,7 +83,7 @@ def test_a_stream_of_small_jobs_cannot_starve_a_large_one():
     rig.submit("before", memory="1GiB")
     rig.submit("large", profile="7g.40gb")
     rig.submit("after", memory="1GiB")
-    assert "later jobs keep off 7g.40gb@0" in rig.job("large").reason
+    assert rig.job("large").reason_fields["reserved"].startswith("7g.40gb@0")
     rig.exit("before")
     assert rig.states() == {"before": "succeeded", "large": "running", "after": "queued"}
 
@@ -113,7 +110,7 @@ def test_a_gpu_without_mig_takes_one_job():
     rig = Rig("1xV100-32GB")
     rig.submit("a", memory="1GiB")
     rig.submit("b", memory="1GiB")
-    assert (rig.slice_of("a"), rig.job("b").reason) == ("whole", "waiting its turn for a whole GPU")
+    assert (rig.slice_of("a"), rig.job("b").reason_fields) == ("whole", {"size": "a whole GPU"})
 
 
 def test_repeats_conflicts_and_corrections():

@@ -67,7 +67,7 @@ def test_a_job_that_runs_out_keeps_its_turn_and_ends_when_nothing_is_larger():
     for _ in range(4):
         rig.exit("a", "oom")
     assert outcomes(rig, "a") == [(4864, "oom"), (9856, "oom"), (19968, "oom"), (40192, "oom")]
-    assert (rig.job("a").state, "the pool has nothing large enough" in rig.job("a").reason) == (
+    assert (rig.job("a").state, rig.job("a").reason_fields["because"] == "nothing-larger") == (
         "failed",
         True,
     )

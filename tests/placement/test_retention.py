@@ -61,7 +61,7 @@ def test_a_tenant_past_its_limit_is_refused_and_no_other():
         rig.submit(name, gpus=1)
     rig.submit("other", gpus=1, tenant="guest")
     assert rig.states() == {"a": "running", "b": "queued", "c": "rejected", "other": "queued"}
-    assert "limit of 2 unfinished jobs" in rig.job("c").reason
+    assert rig.job("c").reason_code == "queue-full"
     rig.take_over()
     rig.submit("c", gpus=1)
     assert rig.job("c").state == "rejected"

@@ -58,9 +58,9 @@ def test_a_limit_counts_slices_and_holds_up_no_other_tenant():
     rig.terms("a", limit_gpus=0.25)
     for name, tenant in [("a1", "a"), ("a2", "a"), ("a3", "a"), ("b1", "b")]:
         rig.submit(name, profile="1g.5gb", tenant=tenant)
-    assert (running(rig), rig.standing("a3").cause) == (
+    assert (running(rig), rig.standing("a3").code) == (
         ["a1", "a2", "b1"],
-        "tenant a's limit on GPUs is 0.25",
+        "tenant-limit",
     )
 
 
@@ -70,7 +70,7 @@ def test_a_spent_budget_keeps_jobs_waiting_until_it_is_raised():
     submit(rig, "first")
     rig.wait(3600, step_s=3600)
     submit(rig, "second")
-    assert (running(rig), "budget of 1 GPU hours" in rig.job("second").reason) == (["first"], True)
+    assert (running(rig), rig.job("second").reason_code == "budget-spent") == (["first"], True)
     rig.terms("default", budget_gpu_hours=2)
     assert running(rig) == ["first", "second"]
 

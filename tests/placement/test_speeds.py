@@ -153,7 +153,7 @@ def test_a_workload_is_classified_from_its_telemetry(uses, job_class):
 def test_a_profile_of_an_unknown_gpu_is_reported():
     rig = Rig()
     rig.tell(Profiled, slowdowns=[Slowdown("node-0", "GPU-absent", "compute", 2)])
-    assert "GPU-absent on node-0" in rig.rejected[0].cause
+    assert rig.rejected[0].code == "unknown-gpus"
 
 
 @pytest.mark.parametrize(("gpus", "shows_clocks"), [(1, False), (4, True)])

@@ -4,7 +4,7 @@ import pytest
 
 from slicewise.events.base import Place
 from slicewise.gpu.cluster import parse_cluster
-from slicewise_sim.engine.modelled import ModelledJob, Stint
+from slicewise_sim.engine.modelled import ModelledAttempt, ModelledJob
 from slicewise_sim.readers.workload import read_workload
 from slicewise_sim.reports.schedule import Result
 
@@ -16,18 +16,20 @@ def job(name, duration_s=100, compute=0, peak_mib=1000, **request):
     return ModelledJob(name, name, 0, request, duration_s, peak_mib, compute=compute)
 
 
-def stint(job, profile, start, begin_s, end_s, outcome="succeeded", attempt=1, nodes=("node-0",)):
+def attempt(job, profile, start, begin_s, end_s, outcome="succeeded", attempt=1, nodes=("node-0",)):
     shape = MODEL.by_name[profile]
     first, *peers = (
         Place(node, ("uuid",), (0,), MODEL.name, profile, start, shape.memory_mib, shape.compute / 7, True)
         for node in nodes
     )
-    return Stint(job, attempt, first, len(nodes) * shape.size / 8, begin_s, end_s, outcome, tuple(peers))
+    return ModelledAttempt(
+        job, attempt, first, len(nodes) * shape.size / 8, begin_s, end_s, outcome, tuple(peers)
+    )
 
 
-def result(*stints, rejected=()):
-    jobs = list({s.job.name: s.job for s in stints}.values())
-    return Result([*jobs, *rejected], stints, {job.name: "full" for job in rejected}, 0, CLUSTER)
+def result(*attempts, rejected=()):
+    jobs = list({s.job.name: s.job for s in attempts}.values())
+    return Result([*jobs, *rejected], attempts, {job.name: "full" for job in rejected}, 0, CLUSTER)
 
 
 def joules(kwh_by_name):
@@ -36,7 +38,7 @@ def joules(kwh_by_name):
 
 def test_neighbours_share_the_idle_draw_by_size_and_an_empty_gpu_belongs_to_nobody():
     a, b = job("a", compute=1, tenant="red"), job("b", compute=0.1, tenant="blue")
-    both = result(stint(a, "3g.20gb", 4, 0, 100), stint(b, "1g.5gb", 0, 50, 150))
+    both = result(attempt(a, "3g.20gb", 4, 0, 100), attempt(b, "1g.5gb", 0, 50, 150))
     a_j, b_j = 345 * 3 / 7 * 100 + 55 * (50 + 50 * 4 / 5), 34.5 * 100 + 55 * (50 / 5 + 50)
     assert joules(both.energy_kwh_by_job()) == pytest.approx({"a": a_j, "b": b_j})
     assert joules(both.energy_kwh_by_tenant()) == pytest.approx({"red": a_j, "blue": b_j})
@@ -50,12 +52,12 @@ def test_neighbours_share_the_idle_draw_by_size_and_an_empty_gpu_belongs_to_nobo
 @pytest.mark.parametrize("compute", [0, 1 / 7])
 def test_a_light_job_draws_no_more_on_a_whole_gpu_than_on_a_slice(compute):
     for profile in ("whole", "1g.5gb"):
-        alone = result(stint(job("a", compute=compute), profile, 0, 0, 100))
+        alone = result(attempt(job("a", compute=compute), profile, 0, 0, 100))
         assert joules(alone.energy_kwh_by_job()) == pytest.approx({"a": (55 + 345 / 7) * 100})
 
 
 def test_a_gang_draws_on_every_node():
-    gang = result(stint(job("a", gpus=2), "whole", 0, 0, 100, nodes=("node-0", "node-1")))
+    gang = result(attempt(job("a", gpus=2), "whole", 0, 0, 100, nodes=("node-0", "node-1")))
     assert joules(gang.energy_kwh_by_job()) == pytest.approx({"a": 2 * 400 * 100})
     assert (gang.figures()["utilisation"], gang.figures()["empty_energy_kwh"]) == (1, 0)
 
@@ -64,9 +66,9 @@ def test_fragmentation_is_averaged_over_time_and_gpus():
     # Slice 6 blocks a 1g.5gb, a 1g.10gb and a 3g.20gb: 1 + 2 + 4. Slice 0 also blocks a 2g and the 4g.
     a = job("a")
     moved = result(
-        stint(a, "1g.5gb", 0, 0, 25, "moved"),
-        stint(a, "1g.5gb", 6, 25, 25, "preempted", attempt=2),
-        stint(a, "1g.5gb", 6, 25, 100, attempt=3),
+        attempt(a, "1g.5gb", 0, 0, 25, "moved"),
+        attempt(a, "1g.5gb", 6, 25, 25, "preempted", attempt=2),
+        attempt(a, "1g.5gb", 6, 25, 100, attempt=3),
     ).figures()
     assert moved["fragmentation"] == pytest.approx((13 * 25 + 7 * 75) / 200)
     assert (moved["moves"], moved["preemptions"], moved["restarts"]) == (1, 1, 2)
@@ -75,16 +77,16 @@ def test_fragmentation_is_averaged_over_time_and_gpus():
 def test_the_total_wait_counts_the_time_between_attempts():
     a, b = job("a"), job("b")
     figures = result(
-        stint(a, "whole", 0, 40, 140, attempt=2),
-        stint(a, "1g.5gb", 0, 2, 10, "oom"),
-        stint(b, "1g.5gb", 1, 4, 9),
+        attempt(a, "whole", 0, 40, 140, attempt=2),
+        attempt(a, "1g.5gb", 0, 2, 10, "oom"),
+        attempt(b, "1g.5gb", 1, 4, 9),
     ).figures()
     assert (figures["mean_wait_s"], figures["mean_total_wait_s"]) == ((2 + 4) / 2, (2 + 30 + 4) / 2)
 
 
 def test_the_served_share_counts_what_jobs_need_and_not_what_they_got():
     turned_away = [job("b", profile="MIG-3g.20gb"), job("c", 50, gpus=2), job("d", peak_mib=6000)]
-    figures = result(stint(job("a"), "whole", 0, 0, 100), rejected=turned_away).figures()
+    figures = result(attempt(job("a"), "whole", 0, 0, 100), rejected=turned_away).figures()
     assert (figures["acceptance"], figures["served_share"]) == pytest.approx((1 / 4, 1 / (1 + 4 + 8 + 2)))
 
 

@@ -7,7 +7,7 @@ import pytest
 CLEAN = "job,submit_s,duration_s,memory_mib,checkpoints\na,0,1200.5,30000,true\nb,0.25,50,1000,false\n"
 
 
-def stints(rows):
+def attempts(rows):
     return [(r["job"], r["profile"], float(r["begin_s"]), float(r["end_s"]), r["outcome"]) for r in rows]
 
 
@@ -28,7 +28,7 @@ def stints(rows):
     ids=range(10),
 )
 def test_a_workload_however_it_was_saved(simulate, saved):
-    assert stints(simulate(saved)[1]) == [
+    assert attempts(simulate(saved)[1]) == [
         ("a", "7g.40gb", 1, 1201.5, "succeeded"),
         ("b", "1g.5gb", 1202.5, 1252.5, "succeeded"),
     ]
@@ -68,7 +68,7 @@ def test_a_crash_comes_where_the_curve_passes_the_slice_and_the_job_begins_again
     _, rows = simulate(
         "job,submit_s,duration_s,peak_mib,series\na,0,100,8000,step.csv", "--sizing", "oom-retry"
     )
-    assert stints(rows) == [("a", "1g.5gb", 1, 41, "oom"), ("a", "1g.10gb", 71, 171, "succeeded")]
+    assert attempts(rows) == [("a", "1g.5gb", 1, 41, "oom"), ("a", "1g.10gb", 71, 171, "succeeded")]
 
 
 def test_a_job_that_checkpoints_keeps_its_progress_through_an_early_restart(simulate, tmp_path):
@@ -76,7 +76,7 @@ def test_a_job_that_checkpoints_keeps_its_progress_through_an_early_restart(simu
         "t_s,used_mib\n" + "".join(f"{t},{1000 + 70 * t}\n" for t in range(101))
     )
     workload = "job,submit_s,duration_s,series,checkpoints,time_limit_s\na,0,1000,ramp.csv,true,1100"
-    first, second = stints(simulate(workload, "--sizing", "linear")[1])
+    first, second = attempts(simulate(workload, "--sizing", "linear")[1])
     assert (first[4], second[4], second[2] - first[3]) == ("restarted", "succeeded", 30)
     assert first[3] - first[2] + second[3] - second[2] == pytest.approx(1000)
 
@@ -86,7 +86,7 @@ def test_small_slices_slow_gpus_and_time_limits(simulate, tmp_path):
     workload = "job,submit_s,duration_s,profile,compute,class,time_limit_s\n"
     workload += "a,0,100,1g.5gb,1,compute,\nb,9,100,1g.5gb,,,40\n"
     _, rows = simulate(workload, "--variability", tmp_path / "slow.csv", "--repartition-s", "0")
-    assert stints(rows) == [("b", "1g.5gb", 9, 49, "failed"), ("a", "1g.5gb", 0, 1400, "succeeded")]
+    assert attempts(rows) == [("b", "1g.5gb", 9, 49, "failed"), ("a", "1g.5gb", 0, 1400, "succeeded")]
 
 
 def test_on_full_reject_turns_away_what_cannot_begin_in_time(simulate):
@@ -103,7 +103,7 @@ def test_on_full_reject_turns_away_what_cannot_begin_in_time(simulate):
 def test_alibabas_columns(simulate):
     pods = "name,memory_mib,num_gpu,gpu_milli,creation_time,deletion_time,scheduled_time\n"
     pods += "cpu,9,0,0,0,5,0\nshare,9,1,400,10,100,40\nwhole,9,2,1000,200,230,\n"
-    assert stints(simulate(pods, cluster="2xA100-40GB")[1]) == [
+    assert attempts(simulate(pods, cluster="2xA100-40GB")[1]) == [
         ("share", "3g.20gb", 11, 71, "succeeded"),
         *[("whole", "whole", 201, 231, "succeeded")] * 2,
     ]

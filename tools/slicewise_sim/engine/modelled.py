@@ -50,11 +50,9 @@ def as_name(text: str) -> str:
 
 
 @dataclass(slots=True)
-class Stint:
-    """One attempt."""
-
+class ModelledAttempt:
     job: ModelledJob
-    attempt: int
+    number: int
     place: Place
     gpu_share: float
     begin_s: float

@@ -8,7 +8,7 @@ from slicewise.events.base import DEFAULT, Outcome
 from slicewise.events.inbox import Activity
 from slicewise_agent.core import instructions as local
 from slicewise_agent.core.exits import over_limit
-from slicewise_sim.engine.modelled import Stint
+from slicewise_sim.engine.modelled import ModelledAttempt
 from slicewise_sim.engine.world import World
 
 _FIRST_REPORT_S = 60
@@ -63,8 +63,10 @@ class Process:
         self._progress.ready_s = max(now_s, self._begin_s) + world.restart_s
         shown = "failed" if outcome == "timed-out" else cause or outcome
         share, peers = sum(m.gpu_share for m in members), tuple(m.assignment.place for m in members[1:])
-        world.stints.append(
-            Stint(self._job, first.attempt.number, first.place, share, self._begin_s, now_s, shown, peers)
+        world.attempts.append(
+            ModelledAttempt(
+                self._job, first.attempt.number, first.place, share, self._begin_s, now_s, shown, peers
+            )
         )
         exited = local.Exited(
             first.attempt.key, outcome, reason, now_s, int(outcome != "succeeded"), self._peak_mib

@@ -99,7 +99,7 @@ class Simulation:
             name: SimulatedNode(self._world, self._processes, name, gpus)
             for name, gpus in scenario.cluster.items()
         }
-        self._brief(scenario)
+        self._set_up_pool(scenario)
         for job, admitted in zip(jobs, _admitted(jobs), strict=True):
             self._world.progress[job_key(admitted.pool, admitted.tenant, admitted.id)] = Progress(job)
             self._clock.at(job.submit_s, self._decide, admitted)
@@ -118,7 +118,7 @@ class Simulation:
                 raise AssertionError(f"{self._unfinished} jobs are stuck")
             clock.step()
         return Result(
-            self._jobs, self._world.stints, self._rejections, self._world.repartitions, self._cluster
+            self._jobs, self._world.attempts, self._rejections, self._world.repartitions, self._cluster
         )
 
     def at(self, time_s: float, action: Callable[[], None]) -> None:
@@ -134,7 +134,7 @@ class Simulation:
             self._publish(CancelAsked(pool=DEFAULT, tenant=job.tenant, id=job.id, origin=""))
         return bool(barred)
 
-    def _brief(self, scenario: Scenario) -> None:
+    def _set_up_pool(self, scenario: Scenario) -> None:
         """What an operator would tell the pool."""
         for tenant, terms in scenario.terms.items():
             self._publish(TermsSet(pool=DEFAULT, tenant=tenant, terms=terms))

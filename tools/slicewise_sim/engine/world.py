@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from slicewise.events.base import Event
 from slicewise_sim.engine.clock import Clock
-from slicewise_sim.engine.modelled import ModelledJob, Stint
+from slicewise_sim.engine.modelled import ModelledAttempt, ModelledJob
 from slicewise_sim.readers.variability import Slowdowns
 
 
@@ -43,7 +43,7 @@ class World:
     drifted: dict[tuple[str, int], float] = field(default_factory=dict)
     progress: dict[str, Progress] = field(default_factory=dict)
     """By the job's key."""
-    stints: list[Stint] = field(default_factory=list)
+    attempts: list[ModelledAttempt] = field(default_factory=list)
     repartitions: int = 0
 
     def slowdown(self, node: str, gpu: int, job: ModelledJob) -> float:

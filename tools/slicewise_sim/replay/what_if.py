@@ -38,9 +38,9 @@ def simulated_differences(recording: Recording, jobs: list[Job], other: PoolSett
             cluster, settings, repartition_s=0 if emulated else 1, restart_s=restart_s, learned=learned
         )
         attempts = defaultdict(list)
-        for stint in Simulation(scenario, modelled).run().stints:
-            waited_s = stint.begin_s - stint.job.submit_s
-            attempts[stint.job.name].append(f"{stint.place} after {waited_s:.0f} s, {stint.outcome}")
+        for attempt in Simulation(scenario, modelled).run().attempts:
+            waited_s = attempt.begin_s - attempt.job.submit_s
+            attempts[attempt.job.name].append(f"{attempt.place} after {waited_s:.0f} s, {attempt.outcome}")
         return {name: "simulated: " + "; then ".join(story) for name, story in attempts.items()}
 
     return differences(stories(recorded_settings(recording)), stories(other), "simulated: rejected")

@@ -10,7 +10,7 @@ from typing import TextIO
 
 from slicewise.events.base import DEFAULT
 from slicewise.gpu.cluster import Cluster
-from slicewise_sim.engine.modelled import ModelledJob, Stint
+from slicewise_sim.engine.modelled import ModelledAttempt, ModelledJob
 from slicewise_sim.reports.export import write_rows
 from slicewise_sim.reports.needs import needed_gpu_s
 from slicewise_sim.reports.usage import Usage, measure
@@ -22,7 +22,7 @@ _JOULES_PER_KWH = 3.6e6
 @dataclass(frozen=True)
 class Result:
     jobs: Sequence[ModelledJob]
-    stints: Sequence[Stint]
+    attempts: Sequence[ModelledAttempt]
     rejections: dict[str, str]
     """The reason, by the job's name."""
     repartitions: int
@@ -33,11 +33,11 @@ class Result:
 
     def _rows(self) -> Iterator[Sequence[object]]:
         yield _HEADER
-        for stint in self.stints:
-            times = round(stint.begin_s, 4), round(stint.end_s, 4)
-            for place, gpu in ((p, gpu) for p in (stint.place, *stint.peers) for gpu in p.indices):
+        for attempt in self.attempts:
+            times = round(attempt.begin_s, 4), round(attempt.end_s, 4)
+            for place, gpu in ((p, gpu) for p in (attempt.place, *attempt.peers) for gpu in p.indices):
                 where = place.node, gpu, place.model, place.profile, place.start
-                yield stint.job.name, stint.attempt, *where, *times, stint.outcome
+                yield attempt.job.name, attempt.number, *where, *times, attempt.outcome
         yield from ([name, 0, *[""] * 7, "rejected"] for name in self.rejections)
 
     @property
@@ -47,25 +47,25 @@ class Result:
     @cached_property
     def span_s(self) -> float:
         """From the first submission to the last end or submission. Energy and averages cover this time."""
-        last_s = max((stint.end_s for stint in self.stints), default=0)
+        last_s = max((attempt.end_s for attempt in self.attempts), default=0)
         return max(last_s, self.jobs[-1].submit_s) - self.jobs[0].submit_s if self.jobs else 0
 
     @cached_property
     def usage(self) -> Usage:
-        return measure(self.stints, self.cluster, self.span_s)
+        return measure(self.attempts, self.cluster, self.span_s)
 
     def waits(self) -> Iterator[tuple[float, float]]:
         """From when to when a job was without a place: before its first attempt, and between two."""
         ready_s: dict[str, float] = {}
-        for stint in sorted(self.stints, key=lambda stint: stint.attempt):
-            yield ready_s.get(stint.job.name, stint.job.submit_s), stint.begin_s
-            ready_s[stint.job.name] = stint.end_s
+        for attempt in sorted(self.attempts, key=lambda attempt: attempt.number):
+            yield ready_s.get(attempt.job.name, attempt.job.submit_s), attempt.begin_s
+            ready_s[attempt.job.name] = attempt.end_s
 
     def first_waits_s(self) -> list[float]:
-        return [stint.begin_s - stint.job.submit_s for stint in self.stints if stint.attempt == 1]
+        return [attempt.begin_s - attempt.job.submit_s for attempt in self.attempts if attempt.number == 1]
 
     def completions_s(self) -> list[float]:
-        return sorted(one.end_s - one.job.submit_s for one in self.stints if one.outcome == "succeeded")
+        return sorted(one.end_s - one.job.submit_s for one in self.attempts if one.outcome == "succeeded")
 
     def energy_kwh_by_job(self) -> dict[str, float]:
         """What empty GPUs draw belongs to no job."""
@@ -80,19 +80,19 @@ class Result:
 
     def figures(self) -> dict[str, float | None]:
         """Times are None where no job succeeded."""
-        outcomes = Counter(stint.outcome for stint in self.stints)
-        done = [stint for stint in self.stints if stint.outcome == "succeeded"]
+        outcomes = Counter(attempt.outcome for attempt in self.attempts)
+        done = [attempt for attempt in self.attempts if attempt.outcome == "succeeded"]
         completions_s, waits_s = self.completions_s(), self.first_waits_s()
-        makespan_s = max(stint.end_s for stint in done) - self.jobs[0].submit_s if done else None
+        makespan_s = max(attempt.end_s for attempt in done) - self.jobs[0].submit_s if done else None
         needed_s = needed_gpu_s(self.jobs, self.cluster)
-        held_gpu_s = sum(stint.gpu_share * (stint.end_s - stint.begin_s) for stint in self.stints)
+        held_gpu_s = sum(attempt.gpu_share * (attempt.end_s - attempt.begin_s) for attempt in self.attempts)
         cluster_gpu_s = self.span_s * self.gpus
         return {
             "jobs": len(self.jobs),
             "succeeded": len(done),
             "failed": len(self.jobs) - len(done) - len(self.rejections),
             "rejected": len(self.rejections),
-            "restarts": len(self.stints) - len(waits_s),
+            "restarts": len(self.attempts) - len(waits_s),
             "ooms": outcomes["oom"],
             "repartitions": self.repartitions,
             "mean_wait_s": statistics.fmean(waits_s) if waits_s else None,
@@ -106,7 +106,9 @@ class Result:
             "mean_total_wait_s": _ratio(
                 sum(end_s - begin_s for begin_s, end_s in self.waits()), len(waits_s)
             ),
-            "served_share": _ratio(sum(needed_s[stint.job.name] for stint in done), sum(needed_s.values())),
+            "served_share": _ratio(
+                sum(needed_s[attempt.job.name] for attempt in done), sum(needed_s.values())
+            ),
             "utilisation": _ratio(held_gpu_s, cluster_gpu_s),
             "fragmentation": _ratio(self.usage.fragmentation_gpu_s, cluster_gpu_s),
             "moves": outcomes["moved"],

@@ -14,24 +14,24 @@ from slicewise.events.base import Place
 from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.cluster import Cluster
 from slicewise_placement.baselines.mfi import fragmentation
-from slicewise_sim.engine.modelled import ModelledJob, Stint
+from slicewise_sim.engine.modelled import ModelledAttempt, ModelledJob
 from slicewise_sim.reports.needs import least_profile
 
 
 class Allocation(NamedTuple):
     """What an attempt holds of one GPU."""
 
-    stint: Stint
+    attempt: ModelledAttempt
     place: Place
     share: float
 
 
-def allocations_by_gpu(stints: Iterable[Stint]) -> dict[tuple[str, int], list[Allocation]]:
+def allocations_by_gpu(attempts: Iterable[ModelledAttempt]) -> dict[tuple[str, int], list[Allocation]]:
     allocations = defaultdict(list)
-    for stint in stints:
-        gpus = [(place, index) for place in (stint.place, *stint.peers) for index in place.indices]
+    for attempt in attempts:
+        gpus = [(place, index) for place in (attempt.place, *attempt.peers) for index in place.indices]
         for place, index in gpus:
-            allocations[place.node, index].append(Allocation(stint, place, stint.gpu_share / len(gpus)))
+            allocations[place.node, index].append(Allocation(attempt, place, attempt.gpu_share / len(gpus)))
     return allocations
 
 
@@ -51,17 +51,17 @@ class Usage:
         return self.empty_energy_j + sum(self.energy_j_by_job.values())
 
 
-def measure(stints: Iterable[Stint], cluster: Cluster, span_s: float) -> Usage:
+def measure(attempts: Iterable[ModelledAttempt], cluster: Cluster, span_s: float) -> Usage:
     usage = Usage(empty_energy_j=span_s * sum(gpu.idle_w for gpus in cluster.values() for gpu in gpus))
-    for (node, index), allocations in allocations_by_gpu(stints).items():
+    for (node, index), allocations in allocations_by_gpu(attempts).items():
         _follow(usage, cluster[node][index], allocations)
     return usage
 
 
 def _follow(usage: Usage, entry: Entry, allocations: list[Allocation]) -> None:
     """The jobs on a GPU share its idle draw by the size of their slices."""
-    edges = [(one.stint.begin_s, 1, number) for number, one in enumerate(allocations)]
-    edges += [(one.stint.end_s, -1, number) for number, one in enumerate(allocations)]
+    edges = [(one.attempt.begin_s, 1, number) for number, one in enumerate(allocations)]
+    edges += [(one.attempt.end_s, -1, number) for number, one in enumerate(allocations)]
     mask = jobs = 0
     held = last_s = idle_j_per_share = 0.0
     for now_s, sign, number in sorted(edges):
@@ -71,13 +71,13 @@ def _follow(usage: Usage, entry: Entry, allocations: list[Allocation]) -> None:
             usage.fragmentation_gpu_s += _fragmentation(entry, mask) * elapsed_s
             usage.empty_energy_j -= entry.idle_w * elapsed_s
             idle_j_per_share += entry.idle_w * elapsed_s / held
-        stint, place, share = allocations[number]
+        attempt, place, share = allocations[number]
         last_s, jobs, held = now_s, jobs + sign, held + sign * share
         mask ^= entry.model.mask(place.slice)
-        usage.energy_j_by_job[stint.job.name] -= sign * share * idle_j_per_share
-    for stint, place, _ in allocations:
-        draw_w = draw_above_idle_w(stint.job, entry, place.compute_share)
-        usage.energy_j_by_job[stint.job.name] += draw_w * (stint.end_s - stint.begin_s)
+        usage.energy_j_by_job[attempt.job.name] -= sign * share * idle_j_per_share
+    for attempt, place, _ in allocations:
+        draw_w = draw_above_idle_w(attempt.job, entry, place.compute_share)
+        usage.energy_j_by_job[attempt.job.name] += draw_w * (attempt.end_s - attempt.begin_s)
 
 
 def draw_above_idle_w(job: ModelledJob, entry: Entry, compute_share: float) -> float:

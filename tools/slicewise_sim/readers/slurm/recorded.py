@@ -11,7 +11,7 @@ from slicewise.events.base import Place
 from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.cluster import Cluster
 from slicewise.gpu.geometry import WHOLE
-from slicewise_sim.engine.modelled import ModelledJob, Stint
+from slicewise_sim.engine.modelled import ModelledAttempt, ModelledJob
 from slicewise_sim.readers.slurm.history import TIME_LIMIT_FACTOR, History
 from slicewise_sim.reports.needs import entries_by_model
 from slicewise_sim.reports.schedule import Result
@@ -25,12 +25,12 @@ _NOT_IN_AN_EXPORT = (
 
 @dataclass(frozen=True)
 class Recorded(Result):
-    """An export does not say which GPU a job had, so these stints lie on none."""
+    """An export does not say which GPU a job had, so these attempts lie on none."""
 
     @cached_property
     def peak_gpus(self) -> int:
-        edges = [(s.begin_s, s.gpu_share) for s in self.stints] + [
-            (s.end_s, -s.gpu_share) for s in self.stints
+        edges = [(s.begin_s, s.gpu_share) for s in self.attempts] + [
+            (s.end_s, -s.gpu_share) for s in self.attempts
         ]
         return math.ceil(max(accumulate(change for _, change in sorted(edges))) - 1e-6)
 
@@ -44,10 +44,10 @@ class Recorded(Result):
         idle_w = sum(gpu.idle_w for gpus in self.cluster.values() for gpu in gpus) * self.gpus / super().gpus
         usage = Usage(empty_energy_j=idle_w * self.span_s)
         entries = entries_by_model(self.cluster)
-        for stint in self.stints:
-            job, entry = stint.job, entries[stint.place.model]
-            idle_j = entry.idle_w * stint.gpu_share * job.duration_s
-            draw_w = math.ceil(stint.gpu_share) * draw_above_idle_w(job, entry, stint.place.compute_share)
+        for attempt in self.attempts:
+            job, entry = attempt.job, entries[attempt.place.model]
+            idle_j = entry.idle_w * attempt.gpu_share * job.duration_s
+            draw_w = math.ceil(attempt.gpu_share) * draw_above_idle_w(job, entry, attempt.place.compute_share)
             usage.energy_j_by_job[job.name] = idle_j + draw_w * job.duration_s
             usage.empty_energy_j -= idle_j
         return usage
@@ -58,11 +58,11 @@ class Recorded(Result):
 
 def recorded(history: History, cluster: Cluster) -> Recorded:
     entries = entries_by_model(cluster)
-    stints = [_stint(job, history.began_s[job.name], entries) for job in history.jobs]
-    return Recorded(history.jobs, stints, {}, 0, cluster)
+    attempts = [_attempt(job, history.began_s[job.name], entries) for job in history.jobs]
+    return Recorded(history.jobs, attempts, {}, 0, cluster)
 
 
-def _stint(job: ModelledJob, begin_s: float, entries: dict[str, Entry]) -> Stint:
+def _attempt(job: ModelledJob, begin_s: float, entries: dict[str, Entry]) -> ModelledAttempt:
     name = job.request.get("profile", WHOLE)
     models = [entry.model for entry in entries.values() if name in entry.model.by_name]
     if not models:
@@ -76,7 +76,7 @@ def _stint(job: ModelledJob, begin_s: float, entries: dict[str, Entry]) -> Stint
         "", (), (), model.name, name, 0, profile.memory_mib, profile.compute / model.compute_slices, False
     )
     share = job.request.get("gpus") or profile.size / model.memory_slices
-    return Stint(job, 1, place, share, begin_s, begin_s + job.duration_s, "succeeded")
+    return ModelledAttempt(job, 1, place, share, begin_s, begin_s + job.duration_s, "succeeded")
 
 
 def assumptions(history: History, result: Recorded) -> list[str]:

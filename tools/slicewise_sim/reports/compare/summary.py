@@ -50,7 +50,9 @@ def summarise(name: str, settings: dict[str, str], result: Result, *, with_plots
 def _plots(result: Result) -> Plots:
     return Plots(
         result.span_s,
-        _moving_total([(stint.begin_s, stint.end_s, stint.gpu_share) for stint in result.stints], result),
+        _moving_total(
+            [(attempt.begin_s, attempt.end_s, attempt.gpu_share) for attempt in result.attempts], result
+        ),
         _moving_total([(begin_s, end_s, 1) for begin_s, end_s in result.waits()], result),
         _distribution(result.first_waits_s(), len(result.jobs)),
         _distribution(result.completions_s(), len(result.jobs)),

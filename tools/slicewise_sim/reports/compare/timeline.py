@@ -27,7 +27,7 @@ def pack(value: object) -> str:
 
 def timeline(result: Result) -> Timeline | None:
     """Columns of whole numbers, which compress well: times are tenths of a second, each from the last."""
-    allocations = allocations_by_gpu(result.stints)
+    allocations = allocations_by_gpu(result.attempts)
     if not allocations:
         return None
     gpus = [(node, index) for node, entries in result.cluster.items() for index in range(len(entries))]
@@ -39,15 +39,15 @@ def timeline(result: Result) -> Timeline | None:
     bars, last_ds = [], 0
     for row, (node, index) in enumerate(gpus[:shown]):
         slices = result.cluster[node][index].model.memory_slices
-        for stint, place, share in sorted(
-            allocations.get((node, index), ()), key=lambda one: one.stint.begin_s
+        for attempt, place, share in sorted(
+            allocations.get((node, index), ()), key=lambda one: one.attempt.begin_s
         ):
             top = place.start / slices
-            kind = kinds.setdefault((place.profile, stint.outcome, top, share, stint.attempt), len(kinds))
+            kind = kinds.setdefault((place.profile, attempt.outcome, top, share, attempt.number), len(kinds))
             begin_ds, end_ds = (
-                round(10 * (s - result.jobs[0].submit_s)) for s in (stint.begin_s, stint.end_s)
+                round(10 * (s - result.jobs[0].submit_s)) for s in (attempt.begin_s, attempt.end_s)
             )
-            bars.append((row, begin_ds - last_ds, end_ds - begin_ds, kind, numbers[stint.job.name]))
+            bars.append((row, begin_ds - last_ds, end_ds - begin_ds, kind, numbers[attempt.job.name]))
             last_ds = begin_ds
     columns = list(zip(*bars, strict=True)) or [()] * 5
     return Timeline(pack({"kinds": list(kinds), "columns": columns}), shown)
