@@ -41,7 +41,7 @@ _LIMITS = {
         ("A job file", "slicewise_cli.jobs.submitting.sources.MAX_JOB_FILE_BYTES"),
         ("Its jobs", "slicewise_cli.jobs.submitting.job_file.MAX_FILE_JOBS"),
         ("Its levels of nesting", "slicewise_cli.jobs.submitting.yaml_tree.MAX_DEPTH"),
-        ("An `sbatch` script", "slicewise_cli.jobs.submitting.sbatch.script.MAX_SCRIPT_BYTES"),
+        ("An `sbatch` script", "slicewise_cli.jobs.sbatch.script.MAX_SCRIPT_BYTES"),
         ("A job's standard input", "slicewise_cli.jobs.submitting.standard_input.MAX_INPUT_BYTES"),
         ("The file of settings", "slicewise.settings_file.MAX_SETTINGS_BYTES"),
         ("A model's config", "slicewise.estimate.run.MAX_CONFIG_BYTES"),

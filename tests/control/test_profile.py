@@ -3,7 +3,7 @@ import pytest
 from slicewise import BadInput
 from slicewise.events.inbox import Slowdown
 from slicewise.gpu.cluster import parse_cluster
-from slicewise_cli.operators.profiling.campaign import compare, stated_time_s
+from slicewise_cli.operators.profiling.measuring import compare, stated_time_s
 from slicewise_cli.operators.profiling.results import Gpu
 from slicewise_sim.readers.variability import read_slowdowns
 from tests.control.views import gpu, node
@@ -88,7 +88,7 @@ def test_each_gpu_is_compared_with_its_own_model():
         "compute",
     )
     assert [reading.slowdown for reading in found.readings] == [0.9091, 1, 3, 2, 1]
-    assert [gap.gpu.model for gap in found.gaps] == ["alone"]
+    assert [gap.gpu.model for gap in found.skipped] == ["alone"]
 
 
 def test_the_last_stated_time_counts():

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 from slicewise.client.changes import Changes
 from slicewise_cli.operators.top import VIEWS
-from slicewise_cli.operators.top.picture import Picture
 from slicewise_cli.operators.top.screen import Screen
+from slicewise_cli.operators.top.state import ClusterState
 from slicewise_cli.operators.top.terminal import keys_in
 from tests.dashboard.made_up import HOSTILE, Fleet, attempt, gpu, job, node, slice_, tenant
 from tests.e2e.cluster import SLICEWISE, eventually
@@ -43,12 +43,12 @@ def cluster(tmp_path_factory, events):
 
 
 def picture_of(events):
-    changes, picture = Changes({}, {}, {}), Picture()
+    changes, cluster_state = Changes({}, {}, {}), ClusterState()
     for event in events:
         topic, key = event.route()
         getattr(changes, topic)[key] = event
-    picture.update(changes)
-    return picture
+    cluster_state.update(changes)
+    return cluster_state
 
 
 class Pty:
@@ -104,22 +104,29 @@ class Pty:
 
 
 def test_every_view_fits_any_size_and_users_text_stays_text(events):
-    picture = picture_of(events)
+    cluster_state = picture_of(events)
     for view in VIEWS:
         for width, height in (1, 1), (20, 5), (61, 17), (80, 24), (300, 70):
-            lines = Screen(view).frame(picture, width, height)
+            lines = Screen(view).frame(cluster_state, width, height)
             assert len(lines) == height
             assert all(line.cell_len <= width and line.plain.isprintable() for line in lines)
-    text = "\n".join(line.plain for line in Screen("all").frame(picture, 80, 24))
+    text = "\n".join(line.plain for line in Screen("all").frame(cluster_state, 80, 24))
     assert all(
         title in text for title in ("GPUs  1-", "Queue  1-", "Running  1-", "Tenants  1-", "SLICES", "REASON")
     )
 
 
 def test_finished_jobs_are_not_kept():
-    picture = picture_of([job("a"), job("b", "running"), job("c", "succeeded")])
-    picture.update(Changes({"default/default/a": None, "default/default/b": job("b", "failed")}, {}, {}))
-    assert (picture.queued, picture.running, len(picture.queue), picture.queue.reasons) == ({}, {}, 0, {})
+    cluster_state = picture_of([job("a"), job("b", "running"), job("c", "succeeded")])
+    cluster_state.update(
+        Changes({"default/default/a": None, "default/default/b": job("b", "failed")}, {}, {})
+    )
+    assert (
+        cluster_state.queued,
+        cluster_state.running,
+        len(cluster_state.queue),
+        cluster_state.queue.reasons,
+    ) == ({}, {}, 0, {})
 
 
 @given(st.binary(max_size=20))

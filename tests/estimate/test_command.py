@@ -124,7 +124,9 @@ def test_tracing_without_torch_says_what_to_install(monkeypatch):
         run_command("--torch", "models:build")
 
 
-def test_importing_the_command_loads_no_library():
-    script = "import sys, slicewise_cli.offline.estimate; print(*sys.modules)"
+def test_help_loads_no_library():
+    script = "import sys, slicewise_cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"slicewise", "pydantic", "psutil", "torch"} & set(loaded)
+    assert not {"slicewise.estimate", "pydantic", "orjson", "asyncio", "psutil", "rich", "torch"} & set(
+        loaded
+    )

@@ -16,11 +16,11 @@ from slicewise.events.redact import redact
 from slicewise.gpu.catalogue import CATALOGUE
 from slicewise.gpu.cluster import parse_cluster
 from slicewise.units import MAX_MEMORY_MIB, as_profile, format_memory, parse_duration_s, parse_memory_mib
+from slicewise_cli.jobs.sbatch.launcher import as_ranges
+from slicewise_cli.jobs.sbatch.script import Script
+from slicewise_cli.jobs.sbatch.values import parse_array, parse_time_s
 from slicewise_cli.jobs.submitting.flags import exported, job_names, parse_labels
 from slicewise_cli.jobs.submitting.job_file import read_jobs
-from slicewise_cli.jobs.submitting.sbatch.launcher import as_ranges
-from slicewise_cli.jobs.submitting.sbatch.script import Script
-from slicewise_cli.jobs.submitting.sbatch.values import parse_array, parse_time_s
 from slicewise_cli.pools import pool_settings
 from slicewise_placement.baselines.static import parse_layouts
 from tests.control.views import node

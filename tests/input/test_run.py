@@ -19,7 +19,7 @@ import pytest
 from slicewise import BadInput
 from slicewise.interactive import INTERACTIVE_WORKLOAD
 from slicewise_cli.jobs.interactive import relay
-from slicewise_cli.jobs.interactive.doorway import Doorway
+from slicewise_cli.jobs.interactive.listener import RelayListener
 from slicewise_cli.jobs.interactive.nodes import pinned
 from tests.control.views import node
 from tests.e2e.cluster import SLICEWISE, eventually
@@ -211,7 +211,7 @@ def test_a_shell_is_pinned_to_this_host(monkeypatch):
 
 def test_the_job_is_never_run_again(bus, monkeypatch):
     bus.publish(node(socket.gethostname()))
-    monkeypatch.setattr(Doorway, "admit", lambda *_: sys.exit(130))
+    monkeypatch.setattr(RelayListener, "accept", lambda *_: sys.exit(130))
     with pytest.raises(SystemExit):
         bus.cli("run")
     submitted, cancelled = bus.requests()
@@ -220,22 +220,22 @@ def test_the_job_is_never_run_again(bus, monkeypatch):
 
 
 def test_a_caller_without_the_secret_gets_nothing_and_holds_up_nobody():
-    with closing(Doorway()) as doorway, ExitStack() as stack:
-        secret, _, name = doorway.settings.split(" ", 2)
+    with closing(RelayListener()) as listener, ExitStack() as stack:
+        secret, _, name = listener.settings.split(" ", 2)
         silent, wrong, right = (stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in range(3))
         for caller, said in ((silent, ""), (wrong, "0" * len(secret)), (right, secret)):
             caller.connect(relay.socket_address(name))
             caller.sendall(said.encode())
-        with doorway.admit(60) as admitted:
+        with listener.accept(60) as admitted:
             admitted.send(b"x")
         assert (right.recv(1), wrong.recv(1)) == (b"x", b"")
 
 
 def test_the_relay_runs_nothing_for_a_listener_without_the_secret(tmp_path):
-    with closing(Doorway()) as doorway:
+    with closing(RelayListener()) as listener:
         command = [sys.executable, "-IS", relay.__file__, "touch", tmp_path / "ran"]
-        process = subprocess.Popen(command, env=os.environ | {"SLICEWISE_RUN_SETTINGS": doorway.settings})
-        with doorway.admit(60) as connection:
+        process = subprocess.Popen(command, env=os.environ | {"SLICEWISE_RUN_SETTINGS": listener.settings})
+        with listener.accept(60) as connection:
             socket.send_fds(connection, [relay.PIPES + b"0" * relay.SECRET_CHARACTERS], [0, 1, 2])
             assert process.wait(60) == 1
     assert not (tmp_path / "ran").exists()

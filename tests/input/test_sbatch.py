@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from slicewise import BadInput
-from slicewise_cli.jobs.submitting.sbatch.script import Script
+from slicewise_cli.jobs.sbatch.script import Script
 from tests.control.views import gpu, node
 
 

@@ -2,15 +2,15 @@
 
 import os
 from contextlib import nullcontext
-from dataclasses import asdict
-from functools import wraps
 from unittest import mock
 
 import typer
 
 from slicewise import settings_file
+from slicewise_cli import option_groups
 from slicewise_cli.main import app
 from slicewise_cli.serving import hosting
+from slicewise_cli.serving.monitoring_options import MonitoringOptions
 
 ROOT = typer.main.get_command(app)
 
@@ -23,17 +23,17 @@ def invoke(arguments, variables=()):
 
 def options(arguments, variables=()):
     """Also `environment`: the variables as the library would see them."""
-    command, found = ROOT, {}
-    for word in arguments:
-        command = getattr(command, "commands", {}).get(word, command)
+    found, call = {}, option_groups.call
 
-    @wraps(command.callback)
-    def record(**given):
-        found.update(given, environment=dict(settings_file.environment()), process=dict(os.environ))
+    def record(function, given):
+        if function is MonitoringOptions:
+            return call(function, given)
+        found.update(given | found, environment=dict(settings_file.environment()), process=dict(os.environ))
+        return None
 
-    def watched(watching):
-        return nullcontext(found.update(asdict(watching)))
+    def monitored(options):
+        return nullcontext(found.update(vars(options), metrics=options.listener))
 
-    with mock.patch.object(command, "callback", record), mock.patch.object(hosting, "watched", watched):
+    with mock.patch.object(option_groups, "call", record), mock.patch.object(hosting, "monitored", monitored):
         invoke(arguments, variables)
     return found

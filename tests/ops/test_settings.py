@@ -7,17 +7,18 @@ import subprocess
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import pytest
-import typer
 from hypothesis import given
 from hypothesis import strategies as st
 
 from slicewise import BadInput, settings_file
-from slicewise_cli.configuration.setting_values import Values
 from slicewise_cli.configuration.settings import SHARED, every_setting
-from slicewise_cli.service_options import parse_listener
+from slicewise_cli.configuration.values import Values
 from slicewise_cli.serving import hosting
+from slicewise_cli.serving.demo import runner
+from slicewise_cli.serving.monitoring_options import parse_listener
 from tests.ops.dry_run import ROOT, invoke, options
 
 SETTINGS = every_setting(ROOT)
@@ -149,17 +150,15 @@ def test_a_service_exits_with_one_message_and_help_still_works(write):
 
 
 def test_a_wrong_part_of_a_value_is_traced_to_its_variable(monkeypatch):
-    monkeypatch.setattr(hosting, "watched", nullcontext)
+    monkeypatch.setattr(hosting, "monitored", nullcontext)
     refused = refusal(["dev", "--listen", "off"], {"SLICEWISE_AGENT_EMULATE": "2xFOO"})
     assert "'FOO'" in refused and refused.endswith("(agent.emulate comes from SLICEWISE_AGENT_EMULATE)")
 
 
-def test_a_value_that_the_parser_refuses_is_named_too(write, tmp_path, monkeypatch):
-    path = write(f'[agent]\nstate = "{tmp_path}"')
-    monkeypatch.setattr(os, "access", lambda *_: False)
-    with pytest.raises(typer.BadParameter) as raised:
-        invoke(AGENT)
-    assert f"agent.state ({path}, line 2)" in raised.value.format_message()
+def test_a_path_that_a_service_cannot_use_is_named_too(write, monkeypatch):
+    path = write('[gateway]\ntls_cert = "absent"\ntls_key = "absent"\nlisten = "127.0.0.1:0"')
+    monkeypatch.setattr(hosting, "monitored", nullcontext)
+    assert f"gateway.tls_cert comes from {path}, line 2" in refusal(["serve", "gateway"])
 
 
 def test_doctor_examines_the_node_as_its_agent_is_set_up(write):
@@ -171,7 +170,7 @@ def test_doctor_examines_the_node_as_its_agent_is_set_up(write):
 
 def test_a_wrong_variable_stops_only_those_that_use_it():
     variables = {"SLICEWISE_AGENT_CPUS": "many"}
-    assert refusal(AGENT, variables) == "SLICEWISE_AGENT_CPUS is 'many', but must be a whole number"
+    assert refusal(AGENT, variables) == "SLICEWISE_AGENT_CPUS must be a whole number"
     assert options(["status"], variables) and options(PLACEMENT, variables)
 
 
@@ -195,7 +194,8 @@ def test_no_variable_that_the_code_names_gets_a_warning():
     names = {name for path in sources for name in re.findall(r'"(SLICEWISE_\w*[A-Z])"', path.read_text())}
     variables = dict.fromkeys(names - {"SLICEWISE_JOB_ID"}, "1")
     assert len(variables) > 10
-    assert list(Values(SETTINGS, settings_file.SettingsFile(), variables).stray_variables()) == []
+    with mock.patch.dict(os.environ, variables):
+        assert list(Values(SETTINGS, settings_file.SettingsFile()).unknown_variables()) == []
 
 
 def test_credentials_reach_the_library_but_no_child_and_no_screen(write, tmp_path, capsys):
@@ -231,9 +231,11 @@ def test_the_bus_may_be_a_gateway(write, capsys):
     assert capsys.readouterr().out.splitlines()[1].split()[:2] == ["bus", "https://gpus.test:7600"]
 
 
-def test_the_demo_passes_on_only_kafkas_login(write):
+def test_the_demo_passes_on_only_kafkas_login(write, monkeypatch):
+    process = {}
+    monkeypatch.setattr(runner, "run", lambda *_, **__: process.update(os.environ))
     write('bus = "kafka://real:1"\nmetrics = 1\n[kafka]\nusername = "u"')
-    process = options(["demo"], {"SLICEWISE_AGENT_GPUS": "all"})["process"]
+    invoke(["demo"], {"SLICEWISE_AGENT_GPUS": "all"})
     ours = {name: value for name, value in process.items() if name.startswith("SLICEWISE_")}
     assert ours == {"SLICEWISE_CONFIG": os.devnull, "SLICEWISE_KAFKA_USERNAME": "u"}
 
@@ -257,11 +259,13 @@ LINES = st.one_of(
 @given(st.lists(LINES, max_size=3))
 def test_any_file_is_read_or_refused(lines):
     try:
-        values = Values(SETTINGS, settings_file.parse("\n".join(lines).encode(), Path("f.toml")), {})
+        values = Values(SETTINGS, settings_file.parse("\n".join(lines).encode(), Path("f.toml")))
     except BadInput as error:
         assert str(error).startswith("f.toml")
     else:
-        assert sum(values.of(each) is not None for each in SETTINGS) >= len(values.file.values)
+        assert len(values.in_file) == len(values.file.values)
+        for each in values.in_file.values():
+            assert each.value is None or values.in_section(each.setting.section)[each.setting.key] == each
 
 
 @given(st.text("0123456789:[].aé- ", max_size=12))

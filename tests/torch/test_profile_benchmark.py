@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from slicewise_cli.operators.profiling import benchmark, campaign
+from slicewise_cli.operators.profiling import benchmark, measuring
 
 
 @pytest.mark.parametrize("job_class", benchmark.STEPS)
@@ -14,6 +14,6 @@ def test_each_class_does_its_steps(job_class):
 
 
 def test_the_command_never_times_the_cpu_in_place_of_a_gpu():
-    [built_in] = campaign.benchmarks(["compute"], [], sys.executable, "1m")
+    [built_in] = measuring.benchmarks(["compute"], [], sys.executable, "1m")
     done = subprocess.run(built_in.command, capture_output=True, text=True, env={"CUDA_VISIBLE_DEVICES": ""})
     assert (done.returncode, done.stdout) == (1, "") and "sees no GPU" in done.stderr

@@ -10,8 +10,7 @@ import typer
 from slicewise import __version__
 from slicewise.errors import BadInput, SlicewiseError
 from slicewise_cli import commands
-from slicewise_cli.configuration import configured
-from slicewise_cli.options import BusOption
+from slicewise_cli.options import BusOption, ConfigOption
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -31,7 +30,7 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _common(
     bus: BusOption = None,
-    config: Annotated[str | None, typer.Option(metavar="FILE", help=configured.CONFIG_HELP)] = None,
+    config: ConfigOption = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
@@ -41,8 +40,7 @@ def _common(
         os.environ["SLICEWISE_BUS"] = bus
 
 
-commands.register(app)
-configured.equip(app)
+commands.add_to(app)
 
 
 def main() -> None:

@@ -4,10 +4,6 @@ import sys
 import time
 from collections.abc import Collection, Sequence
 
-import orjson
-
-from slicewise.events.base import Event
-
 
 def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -27,7 +23,10 @@ def tell(message: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(orjson.dumps(value, default=_fields).decode(), flush=True)
+    # Not at the top, since `slicewise --help` imports this module.
+    import orjson
+
+    print(orjson.dumps(value, default=lambda event: event.model_dump(mode="json")).decode(), flush=True)
 
 
 def print_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:
@@ -41,9 +40,3 @@ def print_columns(header: Sequence[str], rows: Sequence[Sequence[object]], optio
     """A table in which an optional column shows only if some row has something to say in it."""
     kept = [at for at, name in enumerate(header) if name not in optional or any(row[at] for row in rows)]
     print_table([["-" if row[at] == "" else row[at] for at in kept] for row in (header, *rows)])
-
-
-def _fields(value: object) -> object:
-    if not isinstance(value, Event):
-        raise TypeError
-    return value.model_dump(mode="json")

@@ -27,10 +27,10 @@ def pool_name(pool: str | None) -> str:
 
 
 def pool_settings(
-    pool: str | None,
-    policy: str,
-    sizing: str,
-    order: str,
+    pool: str | None = None,
+    policy: str = "default",
+    sizing: str = "default",
+    order: str = "default",
     restart_s: float | None = None,
     trim_declared: bool = False,
     *,

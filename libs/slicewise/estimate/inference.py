@@ -7,7 +7,7 @@ from slicewise.estimate.precision import FP32_BYTES
 SAMPLING_TENSORS = 4
 
 
-def inference_moments(layer: Layer) -> list[dict[str, float]]:
+def inference_peaks(layer: Layer) -> list[dict[str, float]]:
     run, shape = layer.run, layer.shape
     if shape.lm_head and not shape.family.encoder:
         return [_reading_prompt(layer), _generating_last_token(layer)]

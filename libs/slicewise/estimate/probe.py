@@ -41,7 +41,7 @@ class Probe:
 
 def probe(command: Sequence[str], gpu: Gpu, *, limit_s: float = DEFAULT_PROBE_S) -> Probe:
     """Run the command for at most `limit_s`, with its output on standard error. The GPU is only read."""
-    _check(command, limit_s)
+    check_probe(command, limit_s)
     device = _largest_idle_slice(gpu).device
     with tempfile.TemporaryDirectory(prefix="slicewise-probe-") as folder:
         report_file = Path(folder, "allocations")
@@ -56,21 +56,21 @@ def _run(command: Sequence[str], gpu: Gpu, device: str, report_file: Path, limit
         return max(gpu.memory_used_mib(device), _recorded_peak_mib(report_file)) - idle_mib
 
     # -P keeps this folder's modules from hiding the standard library's.
-    keeper_command = [sys.executable, "-P", str(Path(__file__).with_name("keeper.py")), *command]
-    # Leaving the block closes the keeper's input, and waits while it ends the command's processes.
+    parent_command = [sys.executable, "-P", str(Path(__file__).with_name("subreaper.py")), *command]
+    # Leaving the block closes the subreaper's input, and waits while it ends the command's processes.
     with subprocess.Popen(
-        keeper_command,
+        parent_command,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | {"CUDA_VISIBLE_DEVICES": device} | _recording_variables(report_file),
         start_new_session=True,
-    ) as keeper:
-        gpu.attach(device, keeper.pid)
-        samples = _sample(read_mib, keeper, limit_s)
-        status = keeper.communicate()[0].strip()
-    if keeper.returncode:
+    ) as subreaper:
+        gpu.attach(device, subreaper.pid)
+        samples = _sample(read_mib, subreaper, limit_s)
+        status = subreaper.communicate()[0].strip()
+    if subreaper.returncode:
         raise SlicewiseError(f"the probe of {command[0]} failed; the cause is printed above")
-    return _conclude(samples, int(status) if status else None, device)
+    return _result(samples, int(status) if status else None, device)
 
 
 def _recording_variables(report_file: Path) -> dict[str, str]:
@@ -87,7 +87,7 @@ def _recorded_peak_mib(report_file: Path) -> float:
     return recorded.context_mib + recorded.peak_mib if recorded else 0
 
 
-def _check(command: Sequence[str], limit_s: float) -> None:
+def check_probe(command: Sequence[str], limit_s: float) -> None:
     if not command:
         raise BadInput("there is no command to probe; give one, as in: --probe -- python train.py")
     if not shutil.which(command[0]):
@@ -101,7 +101,9 @@ def _largest_idle_slice(gpu: Gpu) -> SliceState:
     if state.problem:
         raise Unavailable(f"GPU {gpu.index} cannot be probed: {state.problem}")
     if not state.slices:
-        raise Unavailable(f"GPU {gpu.index} is in MIG mode and has no slice; cut one, or choose another GPU")
+        raise Unavailable(
+            f"GPU {gpu.index} is in MIG mode and has no slice; create one, or choose another GPU"
+        )
     idle = [found for found in state.slices if found.device and not found.pids]
     if not idle:
         raise Unavailable(
@@ -112,21 +114,21 @@ def _largest_idle_slice(gpu: Gpu) -> SliceState:
 
 
 def _sample(
-    read_mib: Callable[[], float], keeper: subprocess.Popen[bytes], limit_s: float
+    read_mib: Callable[[], float], subreaper: subprocess.Popen[bytes], limit_s: float
 ) -> list[tuple[float, float]]:
     began_s = time.monotonic()
     samples = []
     while True:
         elapsed_s = time.monotonic() - began_s
         # Asked first, so that the last reading follows the command's last allocation.
-        is_over = elapsed_s >= limit_s or keeper.poll() is not None
+        is_over = elapsed_s >= limit_s or subreaper.poll() is not None
         samples.append((elapsed_s, read_mib()))
         if is_over:
             return samples
         time.sleep(SAMPLE_S)
 
 
-def _conclude(samples: list[tuple[float, float]], status: int | None, device: str) -> Probe:
+def _result(samples: list[tuple[float, float]], status: int | None, device: str) -> Probe:
     duration_s = samples[-1][0]
     peak_mib = max(mib for _, mib in samples)
     if status:

@@ -46,19 +46,19 @@ def trace(build: Callable[[], Any], *, train: bool = False, optimizer: str = DEF
         raise BadInput(
             f"the optimizer {optimizer[:40]!r} cannot be traced; {suggest(optimizer, _OPTIMIZERS)}"
         )
-    ledger = _Ledger()
+    tracker = _AllocationTracker()
     with _explained_failures(), _gpu_kernels(), _fake_tensors() as mode:
         with mode:
             built = _check_built(build())
         model, inputs = _make_fake(built, mode)
-        ledger.label([*model.parameters(), *model.buffers()], "weights")
-        ledger.label(inputs, "inputs")
-        with mode, ledger, torch.set_grad_enabled(train):
+        tracker.label([*model.parameters(), *model.buffers()], "weights")
+        tracker.label(inputs, "inputs")
+        with mode, tracker, torch.set_grad_enabled(train):
             if train:
-                _train(model, inputs, _OPTIMIZERS[optimizer], ledger)
+                _train(model, inputs, _OPTIMIZERS[optimizer], tracker)
             else:
                 _call(model.eval(), inputs)
-    return with_overhead(ledger.peak_bytes())
+    return with_overhead(tracker.peak_bytes())
 
 
 @dataclass
@@ -67,7 +67,7 @@ class _Allocation:
     part: str = "activations"
 
 
-class _Ledger(TorchDispatchMode):  # type: ignore[misc]
+class _AllocationTracker(TorchDispatchMode):  # type: ignore[misc]
     """Records when each storage appears and goes. Views share their storage, so they cost nothing."""
 
     def __init__(self) -> None:
@@ -129,19 +129,21 @@ def _call(model: Any, inputs: Any) -> Any:
     return model(*inputs) if isinstance(inputs, tuple) else model(inputs)
 
 
-def _train(model: Any, inputs: Any, make_optimizer: Callable[[list[Any]], Any], ledger: _Ledger) -> None:
+def _train(
+    model: Any, inputs: Any, make_optimizer: Callable[[list[Any]], Any], tracker: _AllocationTracker
+) -> None:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not parameters:
         raise BadInput("no parameter of the model requires a gradient; unfreeze some, or trace inference")
     optimizer = make_optimizer(parameters)
     # The optimiser's state appears in the first step, so only the second is like all later ones.
     for _ in range(2):
-        ledger.current_part = "activations"
+        tracker.current_part = "activations"
         output = _call(model.train(), inputs)
         _loss(output).backward()
         del output
-        ledger.label([parameter.grad for parameter in parameters], "gradients")
-        ledger.current_part = "optimizer"
+        tracker.label([parameter.grad for parameter in parameters], "gradients")
+        tracker.current_part = "optimizer"
         optimizer.step()
         optimizer.zero_grad()
 

@@ -11,7 +11,7 @@ LOSS_TENSORS = 3
 LOSS_CHUNKS = 8
 
 
-def training_moments(layer: Layer) -> list[dict[str, float]]:
+def training_peaks(layer: Layer) -> list[dict[str, float]]:
     gradients, optimizer = _trained_bytes(layer), _optimizer_bytes(layer)
     saved, backward, logits = _saved_bytes(layer), _backward_bytes(layer), _logit_bytes(layer)
     always: dict[str, float] = {
@@ -27,7 +27,7 @@ def training_moments(layer: Layer) -> list[dict[str, float]]:
     first_layer = {"gradients": gradients, "activations": _layer_saved_bytes(layer) + backward}
     embedding = {"gradients": gradients + _second_gradient_bytes(layer)}
     update = {"gradients": gradients, "optimizer": optimizer + _update_bytes(layer)}
-    return [{**always, **moment} for moment in (loss, last_layer, first_layer, embedding, update)]
+    return [{**always, **peak} for peak in (loss, last_layer, first_layer, embedding, update)]
 
 
 def _trained_parameters(layer: Layer) -> int:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from slicewise.errors import BadInput
 from slicewise.estimate.config import Config
-from slicewise.estimate.inference import inference_moments
+from slicewise.estimate.inference import inference_peaks
 from slicewise.estimate.layer import Layer
 from slicewise.estimate.precision import choose_precision
 from slicewise.estimate.result import Estimate, with_overhead
 from slicewise.estimate.run import ModelRun
 from slicewise.estimate.shape import read_shape
-from slicewise.estimate.training import training_moments
+from slicewise.estimate.training import training_peaks
 from slicewise.units import MAX_MEMORY_MIB
 
 
@@ -19,8 +19,8 @@ def estimate(run: ModelRun) -> Estimate:
     config = Config(run.config)
     shape = read_shape(config, lm_head=run.head == "lm" if run.head else None)
     layer = Layer(run, shape, choose_precision(run, config))
-    moments = inference_moments(layer) if run.task == "inference" else training_moments(layer)
-    found = with_overhead(max(moments, key=lambda parts: sum(parts.values())), _notes(layer))
+    peaks = inference_peaks(layer) if run.task == "inference" else training_peaks(layer)
+    found = with_overhead(max(peaks, key=lambda parts: sum(parts.values())), _notes(layer))
     if found.peak_mib > MAX_MEMORY_MIB:
         raise BadInput(
             f"the run needs {found.peak_mib / 2**20:.3g} TiB, over the limit of {MAX_MEMORY_MIB >> 20} TiB; "

@@ -1,1 +1,1 @@
-"""Settings from the file and from variables, as the defaults of commands' options."""
+"""Settings from the file and from variables, logins, and completion in the shell."""

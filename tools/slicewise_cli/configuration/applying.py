@@ -1,87 +1,92 @@
-"""Hands the settings to one command, as the defaults of its options."""
+"""Hands the settings to one command, in place of its options' defaults."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any
 
 import typer
 
 from slicewise import settings_file
+from slicewise.bus import is_kafka, resolve_address
 from slicewise.errors import BadInput
-from slicewise_cli.configuration.setting_values import Given, Values
-from slicewise_cli.configuration.settings import SHARED, Setting, every_setting
-
-_RIVALS = ("gpus", "emulate")
-"""An agent takes only one of these."""
+from slicewise_cli.configuration.settings import SHARED, every_setting
+from slicewise_cli.configuration.values import Given, Values
+from slicewise_cli.options import given_flags
 
 
-def read_values(context: typer.Context) -> Values:
-    return Values(every_setting(context.find_root().command), settings_file.load(), os.environ)
+def load(context: typer.Context, path: str | None = None) -> Values:
+    if path := path or context.find_root().params.get("config"):
+        os.environ[settings_file.VARIABLE] = str(Path(path).absolute())
+    return Values(every_setting(context.find_root().command), settings_file.load())
 
 
-def for_command(context: typer.Context, values: Values, section: str | None) -> dict[str, Given]:
-    """By parameter. `section` is None for a command that runs no service."""
-    options = {option.name: option for option in context.command.params}
-    found: dict[str, Given] = {}
-    for setting in values.settings:
-        option = options.get(setting.parameter)
-        if option and _reaches(setting, option, section) and (given := values.of(setting)):
-            # Such as `acls`, which takes several pools.
-            is_one_of_many = option.multiple and setting.kind != "list"
-            found.setdefault(
-                setting.parameter, replace(given, value=[given.value]) if is_one_of_many else given
-            )
-    return found
-
-
-def _reaches(setting: Setting, option: Any, section: str | None) -> bool:
-    if not setting.section:
-        return option.envvar in setting.variables
-    return setting.section == section or (section == "dev" and setting.key not in SHARED)
-
-
-def settle(context: typer.Context, found: dict[str, Given]) -> dict[str, Given]:
-    """Once the flags are parsed: drops what they beat, and gives what is in force."""
-    flagged = {
-        name
-        for name in context.params
-        if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE"
+def applied(
+    values: Values, sections: tuple[str, ...], context: typer.Context, options: dict[str, Any]
+) -> AbstractContextManager[None]:
+    """Changes `options`. Within the context, an error in a setting says where that came from."""
+    flags = given_flags(context)
+    used = {
+        name: given
+        for given in _for_command(values, sections, context)
+        if (name := given.setting.parameter) in options and name not in flags
     }
-    used = {name: given for name, given in found.items() if name not in flagged}
-    ranks = {
-        name: 2 if name in flagged else used[name].is_variable
-        for name in _RIVALS
-        if name in {*flagged, *used}
-    }
+    _choose_real_or_emulated(used, flags)
+    repeatable = {option.name for option in context.command.params if option.multiple}
+    for name, given in used.items():
+        value = Path(given.value) if given.setting.kind == "path" else given.value
+        # `acls` takes several pools.
+        options[name] = [value] if name in repeatable and given.setting.kind != "list" else value
+    if "bus" in options and not options["bus"]:
+        _check_bus(values)
+        if "dev" in sections and "state" in used:
+            # `dev --state` moves the bus too. The agent's setting must not, or no client would find it.
+            options["bus"] = resolve_address(None)
+    # The library reads the token and Kafka's login by itself, and names their variables in its errors.
+    login = [given for given in _not_overridden(values) if not given.setting.parameter]
+    return naming_origins([*used.values(), *login])
+
+
+def _for_command(values: Values, sections: tuple[str, ...], context: typer.Context) -> Iterator[Given]:
+    # Typer itself reads the variables of --pool and --tenant.
+    variables = [option.envvar for option in context.command.params]
+    yield from (
+        g for g in _not_overridden(values) if not g.setting.section and g.setting.variables[0] in variables
+    )
+    for section in sections:
+        found = values.in_section(section)
+        yield from (given for key, given in found.items() if key not in SHARED or section == sections[0])
+
+
+def _not_overridden(values: Values) -> list[Given]:
+    return [given for given in values.in_file.values() if not os.environ.get(given.setting.variables[0])]
+
+
+def _choose_real_or_emulated(used: dict[str, Given], flags: dict[str, Any]) -> None:
+    """An agent takes only one of them: a flag beats a variable, which beats the file."""
+    ranks = {name: int(used[name].is_variable) for name in ("gpus", "emulate") if name in used}
+    highest = 2 if flags.keys() & {"gpus", "emulate"} else max(ranks.values(), default=0)
     for name, rank in ranks.items():
-        if rank < max(ranks.values()):
-            context.params[name] = None
+        if rank < highest:
             del used[name]
-    if context.command.name == "dev" and "state" in used and "bus" not in flagged:
-        from slicewise.bus import resolve_address
-
-        # `dev --state` moves the bus too. The agent's setting must not, or no client would find it.
-        context.params["bus"] = resolve_address(None)
-    return used
 
 
 @contextmanager
 def naming_origins(used: Iterable[Given]) -> Iterator[None]:
-    """Errors speak of flags and variables. Where the value came from elsewhere, this adds from where."""
+    """Errors name flags and variables. Where the value came from elsewhere, this adds from where."""
     try:
         yield
     except BadInput as error:
         message = str(error)
-        if not (meant := [given for given in used if _speaks_of(message, given)]):
+        if not (meant := [given for given in used if _mentions(message, given)]):
             raise
         origins = "; ".join(f"{given.setting.name} comes from {given.origin}" for given in meant)
         raise BadInput(f"{message} ({origins})") from None
 
 
-def _speaks_of(message: str, given: Given) -> bool:
+def _mentions(message: str, given: Given) -> bool:
     if given.origin in message:
         return False
     names = filter(None, (given.setting.flag, *given.setting.variables))
@@ -92,15 +97,8 @@ def _speaks_of(message: str, given: Given) -> bool:
     return bool(quoted and given.setting.parameter and quoted[1] in str(given.value))
 
 
-def connection_in_file(values: Values) -> list[Given]:
-    """The library reads these by itself, and names their variables in its errors."""
-    ours = (each for each in values.settings if not each.parameter and each.variables[0] not in os.environ)
-    return [given for each in ours if (given := values.of(each))]
-
-
-def check_bus(values: Values) -> None:
-    if ("", "bus") in values.file.values and not os.environ.get("SLICEWISE_BUS"):
-        from slicewise.bus import is_kafka
+def _check_bus(values: Values) -> None:
+    if "bus" in values.in_file and not os.environ.get("SLICEWISE_BUS"):
         from slicewise.bus.kafka_address import KafkaAddress
         from slicewise.client.address import client_address
 
@@ -111,11 +109,10 @@ def check_bus(values: Values) -> None:
             raise BadInput(f"{values.file.origin('', 'bus')}: {error}") from None
 
 
-def keep_only_kafka_login(values: Values) -> None:
-    """For the demo, which must not take on the real services' settings, nor go to their bus unasked."""
-    os.environ.update({name: text for name, text in settings_file.environment().items() if "_KAFKA_" in name})
-    os.environ[settings_file.VARIABLE] = os.devnull
-    for setting in values.settings:
-        if setting.parameter and setting.key != "bus":
-            for name in setting.variables:
-                os.environ.pop(name, None)
+def keep_only_kafka_login() -> None:
+    """For the demo, which must not take on the real services' settings, nor go to the file's bus unasked."""
+    kept = {name: text for name, text in settings_file.environment().items() if "_KAFKA_" in name}
+    for name in os.environ.keys() - {"SLICEWISE_BUS"}:
+        if name.startswith("SLICEWISE_"):
+            del os.environ[name]
+    os.environ.update(kept | {settings_file.VARIABLE: os.devnull})

@@ -1,40 +1,38 @@
-"""What the shell offers for an option's value or an argument. It is loaded only to complete."""
+"""What the shell offers for an option's value or an argument."""
 
 import re
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from inspect import Parameter
+from typing import TYPE_CHECKING, get_args
 
 import typer
 
-from slicewise_cli import service_options
-from slicewise_cli.configuration.declaring import options_of
+from slicewise_cli.serving.monitoring_options import LOG_FORMATS, LOG_LEVELS
 
 if TYPE_CHECKING:
     from slicewise import Client
 
 MAX_COMPLETIONS = 200
-_PATIENCE_S = 3
+_TIMEOUT_S = 3
 _Offer = Callable[[typer.Context], Iterable[str]]
 
 
-def equip(command: Any) -> None:
-    for parameter in command.params:
-        if offer := _OFFERS.get(parameter.name):
-            parameter.shell_complete = _completer(offer)
+def add_to(options: Iterable[Parameter]) -> None:
+    """By their names, so that `--pool` completes alike in every command."""
+    for option in options:
+        if offer := _OFFERS.get(option.name):
+            get_args(option.annotation)[1].autocompletion = _completer(offer)
 
 
-def _completer(offer: _Offer) -> Any:
+def _completer(offer: _Offer) -> Callable[[typer.Context, str], list[str]]:
     def complete(context: typer.Context, incomplete: str) -> list[str]:
         # Names come from the bus, and the shell takes them as code.
         words = (word for word in offer(context) if re.fullmatch(r"[\w.+-]+", word, re.ASCII))
         return list(dict.fromkeys(word for word in words if word.startswith(incomplete)))[:MAX_COMPLETIONS]
 
-    # Typer takes a completer only where an option is declared.
-    def declare(value: Annotated[str, typer.Option(autocompletion=complete)] = "") -> None: ...
-
-    return options_of(declare)[0].shell_complete
+    return complete
 
 
 def _from_bus(ask: Callable[["Client"], Iterable[str]]) -> _Offer:
@@ -56,7 +54,7 @@ def _from_bus(ask: Callable[["Client"], Iterable[str]]) -> _Offer:
 
         thread = threading.Thread(target=fetch, daemon=True)
         thread.start()
-        thread.join(_PATIENCE_S)
+        thread.join(_TIMEOUT_S)
         return found
 
     return offer
@@ -101,6 +99,6 @@ _OFFERS: dict[str, _Offer] = {
     "order": _placement("order"),
     "profile": _profiles,
     "restart": _restarts,
-    "log_format": lambda _: service_options.LOG_FORMATS,
-    "log_level": lambda _: service_options.LOG_LEVELS,
+    "log_format": lambda _: LOG_FORMATS,
+    "log_level": lambda _: LOG_LEVELS,
 }

@@ -5,31 +5,38 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from slicewise_cli.option_groups import call
 from slicewise_cli.options import BusOption, JsonOption
+from slicewise_cli.output import print_json, print_table, tell
+from slicewise_cli.placement_options import PlacementOptions
+from slicewise_cli.serving.monitoring_options import MonitoringOptions
 
 if TYPE_CHECKING:
-    from slicewise_cli.configuration.setting_values import Values
     from slicewise_cli.configuration.settings import Setting
+    from slicewise_cli.configuration.values import Given
 
 _HIDDEN = "(hidden)"
 
 
 def config(context: typer.Context, bus: BusOption = None, as_json: JsonOption = False) -> None:
     """Check the settings, and show each with where it comes from."""
-    from slicewise_cli.configuration.applying import read_values
+    from slicewise_cli.configuration.applying import load
     from slicewise_cli.configuration.settings import SHARED
-    from slicewise_cli.output import print_json, print_table, tell
 
-    values = read_values(context)
-    _check(values)
+    values = load(context)
+    found = {
+        section: values.in_section(section) for section in dict.fromkeys(s.section for s in values.settings)
+    }
+    _check(found)
     for warning in values.file_warnings():
         tell(f"slicewise: {warning}")
-    rows = [
-        _row(setting, values, bus or context.find_root().params["bus"])
-        for setting in values.settings
-        # A service's share of the common ones is no news, unless it differs.
-        if not (setting.section and setting.key in SHARED) or _is_own(setting, values)
-    ]
+    rows = []
+    for setting in values.settings:
+        given, for_all = found[setting.section].get(setting.key), found[""].get(setting.key)
+        # A service's metrics and logs are shown only where it has its own.
+        is_inherited = not given or (for_all and for_all.origin == given.origin)
+        if not (setting.section and setting.key in SHARED and is_inherited):
+            rows.append(_row(setting, given, bus or context.find_root().params["bus"]))
     if as_json:
         print_json({"file": values.file.path and str(values.file.path), "settings": rows})
         return
@@ -37,37 +44,27 @@ def config(context: typer.Context, bus: BusOption = None, as_json: JsonOption = 
     print_table([("SETTING", "VALUE", "FROM"), *((r["name"], _shown(r["value"]), r["source"]) for r in rows)])
 
 
-def _check(values: "Values") -> None:
+def _check(found: dict[str, dict[str, "Given"]]) -> None:
     """All that can be told without opening a GPU, a port or the bus."""
     from slicewise.bus.kafka_security import Security
-    from slicewise_cli import pools, service_options
+    from slicewise_cli import pools
     from slicewise_cli.configuration.applying import naming_origins
-    from slicewise_cli.configuration.settings import SHARED
 
     Security.from_environment()
-    for section in dict.fromkeys(setting.section for setting in values.settings if setting.parameter):
-        ours = [each for each in values.settings if each.section == section or each.key == "pool"]
-        given = {each.parameter: found for each in ours if (found := values.of(each))}
-        options = {each.parameter: each.default for each in ours} | {
-            name: g.value for name, g in given.items()
-        }
-        with naming_origins(given.values()):
-            service_options.watching(**{key: str(options[key]) for key in SHARED})
+    for section, own in found.items():
+        used = [*own.values(), *(given for key, given in found[""].items() if key == "pool")]
+        options = {given.setting.parameter: given.value for given in used}
+        with naming_origins(used):
+            call(MonitoringOptions, vars(MonitoringOptions()) | options)
             if section == "placement":
-                pools.from_options(options)
+                pools.from_options(vars(PlacementOptions()) | options)
 
 
-def _is_own(setting: "Setting", values: "Values") -> bool:
-    given = values.of(setting)
-    return given is not None and given.setting == setting
-
-
-def _row(setting: "Setting", values: "Values", bus_flag: str | None) -> dict[str, Any]:
+def _row(setting: "Setting", given: "Given | None", bus_flag: str | None) -> dict[str, Any]:
     from slicewise import settings_file
     from slicewise.bus import is_gateway
     from slicewise.client.address import client_address
 
-    given = values.of(setting)
     # The variable for a password beats the file's password_file, and so on.
     if given and not setting.parameter and setting.variables[0] not in settings_file.environment():
         given = None

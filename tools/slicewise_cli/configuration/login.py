@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from slicewise.errors import BadInput
+from slicewise_cli.output import tell
 
 if TYPE_CHECKING:
     from slicewise.identity.logins import Login
@@ -34,7 +35,6 @@ def login(
     A gateway that was started with --local-users knows you without one.
     """
     from slicewise.identity import logins
-    from slicewise_cli.output import tell
 
     stored = logins.load()
     url = logins.plain_url(url or _usual_url(stored.current))
@@ -56,7 +56,6 @@ def logout(
 ) -> None:
     """Forget a gateway and its token. The token itself works until `slicewise tenant revoke`."""
     from slicewise.identity import logins
-    from slicewise_cli.output import tell
 
     stored = logins.load()
     url = logins.plain_url(url) if url else stored.current
@@ -115,7 +114,6 @@ def _ask_who(url: str, new: "Login") -> Any:
 
 def _note_what_comes_first(url: str) -> None:
     from slicewise.settings_file import environment
-    from slicewise_cli.output import tell
 
     given = environment()
     for name in ("SLICEWISE_BUS", "SLICEWISE_TOKEN", "SLICEWISE_TOKEN_FILE"):

@@ -13,8 +13,7 @@ from slicewise.settings_file import variable
 Kind = Literal["text", "path", "switch", "whole number", "number", "list"]
 SHARED = ("metrics", "log_format", "log_level")
 """At the top they hold for every service, and in a section for that one."""
-TOP_ONLY = ("bus", "pool", "tenant")
-_NO_SETTINGS = (*TOP_ONLY, "config", "help", "json")
+_NOT_IN_SECTIONS = ("bus", "pool", "config")
 _KINDS: dict[object, Kind] = {bool: "switch", int: "whole number", float: "number", Path: "path"}
 
 
@@ -29,8 +28,8 @@ class Setting:
     is_secret: bool = False
     parameter: str = ""
     """The option's name in its command's function."""
-    older_variable: str = ""
-    """One that the option names itself. It comes before the regular one."""
+    own_variable: str = ""
+    """One that the option names itself, such as SLICEWISE_NODE."""
 
     @property
     def name(self) -> str:
@@ -38,7 +37,9 @@ class Setting:
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.older_variable, variable(self.section, self.key))))
+        """The first that is set counts."""
+        for_all = variable("", self.key) if self.section and self.key in SHARED else ""
+        return tuple(filter(None, (self.own_variable, variable(self.section, self.key), for_all)))
 
     @property
     def flag(self) -> str:
@@ -60,9 +61,9 @@ def every_setting(root: Any) -> list[Setting]:
     services = [
         setting for name, command in root.commands["serve"].commands.items() for setting in _of(name, command)
     ]
-    borrowed = {setting.parameter for setting in services} - set(SHARED)
-    dev = [setting for setting in _of("dev", root.commands["dev"]) if setting.parameter not in borrowed]
-    top = [replace(setting, section="") for setting in dev if setting.key in SHARED]
+    # Its other options are set in the services' sections.
+    dev = [setting for setting in _of("dev", root.commands["dev"]) if setting.key in SHARED]
+    top = [replace(setting, section="") for setting in dev]
     return [*_CONNECTION, *top, *_kafka(), *services, *dev]
 
 
@@ -87,13 +88,13 @@ def _of(section: str, command: Any) -> list[Setting]:
             section,
             key,
             option.help or "",
-            kind_of.get(option.name, "text"),
+            kind_of[option.name],
             option.default,
             parameter=option.name,
-            older_variable=option.envvar if isinstance(option.envvar, str) else "",
+            own_variable=option.envvar if isinstance(option.envvar, str) else "",
         )
         for key, option in options
-        if key not in _NO_SETTINGS and not option.hidden
+        if key not in _NOT_IN_SECTIONS
     ]
 
 

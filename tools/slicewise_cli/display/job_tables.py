@@ -9,7 +9,7 @@ from slicewise.units import format_energy
 from slicewise_cli.output import print_columns, print_json, shortened
 
 _HEADER = ("JOB", "STATE", "PRIORITY", "ATTEMPTS", "NODES", "ENERGY", "COMMAND", "REASON")
-_MOST_TELLING_FIRST = ("failed", "rejected", "queued", "starting", "running", "cancelled", "succeeded")
+_MOST_RELEVANT_FIRST = ("failed", "rejected", "queued", "starting", "running", "cancelled", "succeeded")
 
 
 def print_jobs(jobs: Sequence[Job], as_json: bool, *, fold_arrays: bool) -> None:
@@ -29,9 +29,9 @@ def count_states(jobs: Sequence[Job]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
 
 
-def most_telling(jobs: Sequence[Job]) -> Job:
+def most_relevant(jobs: Sequence[Job]) -> Job:
     """The one that a user who asks about them all should hear of."""
-    return min(jobs, key=lambda job: _MOST_TELLING_FIRST.index(job.state))
+    return min(jobs, key=lambda job: _MOST_RELEVANT_FIRST.index(job.state))
 
 
 def shown_state(job: Job) -> str:
@@ -53,7 +53,7 @@ def _job_row(job: Job) -> tuple[object, ...]:
 
 
 def _array_row(jobs: list[Job]) -> tuple[object, ...]:
-    job, priorities = most_telling(jobs), sorted({job.priority for job in jobs})
+    job, priorities = most_relevant(jobs), sorted({job.priority for job in jobs})
     return (
         f"{job.array} [{len(jobs):,}]",
         count_states(jobs),

@@ -1,68 +1,61 @@
-"""`slicewise hold`, `release` and `reprioritise`"""
+"""`slicewise cancel`, `hold`, `release` and `reprioritise`"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from slicewise.errors import BadInput
-from slicewise_cli.jobs.status import JobsArgument
-from slicewise_cli.options import BusOption, JsonOption, PoolOption, TenantOption
+from slicewise_cli.options import ClientOptions, JsonOption
+from slicewise_cli.output import tell
 
 if TYPE_CHECKING:
     from slicewise import Client, Job
 
 
-def hold(
-    jobs: JobsArgument,
-    pool: PoolOption = None,
-    tenant: TenantOption = None,
-    bus: BusOption = None,
-    as_json: JsonOption = False,
-) -> None:
+JobsArgument = Annotated[list[str], typer.Argument(metavar="JOB...", help="The whole ids of jobs or arrays.")]
+_CANCEL_TIMEOUT_S = 15
+
+
+def cancel(jobs: JobsArgument, options: ClientOptions, as_json: JsonOption = False) -> None:
+    """End jobs or arrays, whether they wait or run."""
+    from slicewise_cli.display.job_tables import print_jobs
+
+    with options.connect() as client:
+        # All are looked up first, so that a mistyped id cancels none.
+        for name in jobs:
+            client.find(name, whole_id=True)
+        found = [job for name in jobs for job in client.cancel_all(name)]
+        found = client.wait_until(found, lambda job: not job.history, _CANCEL_TIMEOUT_S)
+    print_jobs(found, as_json, fold_arrays=True)
+
+
+def hold(jobs: JobsArgument, options: ClientOptions, as_json: JsonOption = False) -> None:
     """Keep jobs or arrays from starting.
 
     A running job that checkpoints is stopped. Any other runs on, and is held before a further attempt.
     """
-    from slicewise import Client
-
-    with Client(bus, pool=pool, tenant=tenant) as client:
+    with options.connect() as client:
         _change(client, jobs, client.hold, lambda job: job.held, as_json)
 
 
-def release(
-    jobs: JobsArgument,
-    pool: PoolOption = None,
-    tenant: TenantOption = None,
-    bus: BusOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def release(jobs: JobsArgument, options: ClientOptions, as_json: JsonOption = False) -> None:
     """Let held jobs or arrays start."""
-    from slicewise import Client
-
-    with Client(bus, pool=pool, tenant=tenant) as client:
+    with options.connect() as client:
         _change(client, jobs, client.release, lambda job: not job.held, as_json)
 
 
 def reprioritise(
     jobs: JobsArgument,
     priority: Annotated[int, typer.Option(help="The new priority. Larger is more urgent.")],
-    pool: PoolOption = None,
-    tenant: TenantOption = None,
-    bus: BusOption = None,
+    options: ClientOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Give jobs or arrays another priority."""
-    from slicewise import Client
-
-    with Client(bus, pool=pool, tenant=tenant) as client:
-        _change(
-            client,
-            jobs,
-            lambda name: client.reprioritise(name, priority),
-            lambda job: job.priority == priority,
-            as_json,
-        )
+    with options.connect() as client:
+        send = partial(client.reprioritise, priority=priority)
+        _change(client, jobs, send, lambda job: job.priority == priority, as_json)
 
 
 def _change(
@@ -73,7 +66,6 @@ def _change(
     as_json: bool,
 ) -> None:
     from slicewise_cli.display.job_tables import print_jobs
-    from slicewise_cli.output import tell
 
     # All are looked up first, so that a mistyped id changes none.
     found = [job for name in names for job in client.find(name, whole_id=True)]

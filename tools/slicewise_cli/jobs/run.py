@@ -5,16 +5,7 @@ from typing import Annotated
 import typer
 
 from slicewise.errors import BadInput
-from slicewise_cli.jobs.submitting.options import (
-    CpusOption,
-    GpuModelOption,
-    HostMemoryOption,
-    LabelOption,
-    MemoryOption,
-    PriorityOption,
-    ProfileOption,
-    WorkdirOption,
-)
+from slicewise_cli.jobs.submitting.options import ResourceOptions
 from slicewise_cli.options import BusOption, PoolOption, TenantOption
 
 DEFAULT_MEMORY = "4GiB"
@@ -24,6 +15,7 @@ DEFAULT_NOTEBOOK_TIME = "12h"
 
 def run(
     context: typer.Context,
+    resources: ResourceOptions,
     command: Annotated[
         list[str] | None,
         typer.Argument(metavar="[-- COMMAND...]", help="Default: $SHELL, or with --notebook Jupyter."),
@@ -33,22 +25,14 @@ def run(
         str | None, typer.Option(metavar="ADDRESS", help="Where Jupyter listens. Default: 127.0.0.1.")
     ] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Return once Jupyter is ready.")] = False,
-    memory: MemoryOption = None,
-    profile: ProfileOption = None,
     gpus: Annotated[int | None, typer.Option(help="Whole GPUs, in one node.")] = None,
-    gpu_model: GpuModelOption = None,
-    cpus: CpusOption = None,
-    host_memory: HostMemoryOption = None,
-    label: LabelOption = None,
     node: Annotated[
         str | None, typer.Option(help="Only this node. For a shell: this host's name in the pool.")
     ] = None,
-    priority: PriorityOption = 0,
     time_limit: Annotated[
         str | None,
         typer.Option(metavar="TIME", help=f"Default: none, or {DEFAULT_NOTEBOOK_TIME} for a notebook."),
     ] = None,
-    workdir: WorkdirOption = ".",
     export: Annotated[str, typer.Option(help="The environment to send, as for `submit`.")] = "ALL",
     pool: PoolOption = None,
     tenant: TenantOption = None,

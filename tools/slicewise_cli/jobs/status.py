@@ -1,28 +1,26 @@
-"""`slicewise status`, `logs`, `explain` and `cancel`"""
+"""`slicewise status`, `logs` and `explain`"""
 
 from typing import Annotated
 
 import typer
 
 from slicewise.errors import BadInput
-from slicewise_cli.options import BusOption, JobArgument, JsonOption, PoolOption, TenantOption
+from slicewise_cli.options import ClientOptions, JsonOption
+from slicewise_cli.output import print_json, printable
 
-JobsArgument = Annotated[list[str], typer.Argument(metavar="JOB...", help="The whole ids of jobs or arrays.")]
-_CANCEL_PATIENCE_S = 15
+JobArgument = Annotated[str, typer.Argument(help="A job's id. Of a generated one, 8 characters do.")]
 
 
 def status(
     job: Annotated[str | None, typer.Argument(help="A job's or an array's id. Default: all.")] = None,
-    pool: PoolOption = None,
-    tenant: TenantOption = None,
-    bus: BusOption = None,
+    *,
+    options: ClientOptions,
     as_json: JsonOption = False,
 ) -> None:
     """List jobs, finished ones too. An array is one line, unless it is named."""
-    from slicewise import Client
     from slicewise_cli.display.job_tables import print_jobs
 
-    with Client(bus, pool=pool, tenant=tenant) as client:
+    with options.connect() as client:
         print_jobs(client.jobs() if job is None else client.find(job), as_json, fold_arrays=job is None)
 
 
@@ -33,17 +31,14 @@ def logs(
     member: Annotated[
         int | None, typer.Option(min=0, help="Of a gang across nodes, only this node's part, from 0.")
     ] = None,
-    pool: PoolOption = None,
-    tenant: TenantOption = None,
-    bus: BusOption = None,
+    *,
+    options: ClientOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Print a job's standard output and error."""
-    from slicewise import Client
     from slicewise_cli.display.job_output import print_output
-    from slicewise_cli.output import print_json
 
-    with Client(bus, pool=pool, tenant=tenant) as client:
+    with options.connect() as client:
         found = client.job(job)
         if attempt is not None and (attempt < 1 or (attempt > found.attempts and not follow)):
             raise BadInput(f"job {found.id} has no attempt {attempt}; it has had {found.attempts}")
@@ -63,25 +58,17 @@ def logs(
             print_output(client, found, chunks, name_nodes=member is None)
 
 
-def explain(
-    job: JobArgument,
-    pool: PoolOption = None,
-    tenant: TenantOption = None,
-    bus: BusOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def explain(job: JobArgument, options: ClientOptions, as_json: JsonOption = False) -> None:
     """Say why a job got its size and place, waits, or was restarted.
 
     Of an array, it takes the first job that failed, or else the first that waits.
     """
-    from slicewise import Client
     from slicewise_cli.display.explanation import print_explanation
-    from slicewise_cli.display.job_tables import count_states, most_telling
-    from slicewise_cli.output import print_json, printable
+    from slicewise_cli.display.job_tables import count_states, most_relevant
 
-    with Client(bus, pool=pool, tenant=tenant) as client:
+    with options.connect() as client:
         jobs = client.find(job)
-        before = most_telling(jobs)
+        before = most_relevant(jobs)
         found = client.explain(before)
     if as_json:
         print_json(found)
@@ -89,23 +76,3 @@ def explain(
     if len(jobs) > 1:
         print(printable(f"{found.array} is an array of {len(jobs):,} jobs: {count_states(jobs)}"))
     print_explanation(found, is_fresh=found.standing != before.standing)
-
-
-def cancel(
-    jobs: JobsArgument,
-    pool: PoolOption = None,
-    tenant: TenantOption = None,
-    bus: BusOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """End jobs or arrays, whether they wait or run."""
-    from slicewise import Client
-    from slicewise_cli.display.job_tables import print_jobs
-
-    with Client(bus, pool=pool, tenant=tenant) as client:
-        # All are looked up first, so that a mistyped id cancels none.
-        for name in jobs:
-            client.find(name, whole_id=True)
-        found = [job for name in jobs for job in client.cancel_all(name)]
-        found = client.wait_until(found, lambda job: not job.history, _CANCEL_PATIENCE_S)
-    print_jobs(found, as_json, fold_arrays=True)

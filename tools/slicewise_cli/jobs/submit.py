@@ -8,21 +8,13 @@ from typing import Annotated
 import typer
 
 from slicewise.errors import BadInput
-from slicewise_cli.jobs.submitting.options import (
-    CpusOption,
-    GpuModelOption,
-    HostMemoryOption,
-    LabelOption,
-    MemoryOption,
-    PriorityOption,
-    ProfileOption,
-    WorkdirOption,
-)
+from slicewise_cli.jobs.submitting.options import ResourceOptions
 from slicewise_cli.options import BusOption, JsonOption, PoolOption, TenantOption
 
 
 def submit(
     context: typer.Context,
+    resources: ResourceOptions,
     command: Annotated[
         list[str] | None,
         typer.Argument(metavar="-- COMMAND...", help="The program, or an sbatch script, and its arguments."),
@@ -33,9 +25,6 @@ def submit(
             "--file", metavar="FILE", help="Jobs in YAML or JSON, or an sbatch script; - for standard input."
         ),
     ] = None,
-    memory: MemoryOption = None,
-    profile: ProfileOption = None,
-    gpus: Annotated[int | None, typer.Option(help="Whole GPUs, in one node or several.")] = None,
     model: Annotated[
         Path | None, typer.Option(metavar="CONFIG.json", help="Size it from this model.")
     ] = None,
@@ -45,10 +34,6 @@ def submit(
         int | None, typer.Option(help="With --model: tokens in the longest sequence.")
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="With --model: the weights' type.")] = None,
-    gpu_model: GpuModelOption = None,
-    cpus: CpusOption = None,
-    host_memory: HostMemoryOption = None,
-    label: LabelOption = None,
     job_class: Annotated[
         str | None, typer.Option("--class", "--job-class", help="compute, mixed or memory. Default: learned.")
     ] = None,
@@ -73,7 +58,6 @@ def submit(
     hold: Annotated[bool, typer.Option("--hold", help="It waits until it is released.")] = False,
     job_id: Annotated[str | None, typer.Option("--id", help="The same id twice is one job.")] = None,
     workload: Annotated[str | None, typer.Option(help="A name shared by runs that behave alike.")] = None,
-    priority: PriorityOption = 0,
     time_limit: Annotated[
         str | None, typer.Option(metavar="TIME", help="Per attempt, such as 2h30m.")
     ] = None,
@@ -90,7 +74,6 @@ def submit(
     stop_grace: Annotated[
         str | None, typer.Option(metavar="TIME", help="From that signal to SIGKILL, such as 2m.")
     ] = None,
-    workdir: WorkdirOption = ".",
     image: Annotated[str | None, typer.Option(help="Run it in a container of this image.")] = None,
     export: Annotated[
         str | None,
@@ -136,8 +119,10 @@ def submit(
         clients = cache(lambda pool, tenant: stack.enter_context(Client(bus, pool=pool, tenant=tenant)))
         may_inherit = cache(lambda tenant: dry_run or sending.may_inherit(clients(None, tenant)))
         flags, standard_input = given_fields(context), StandardInput(stdin)
-        asked = sources.Asked(command or [], flags, pool, tenant, may_inherit, standard_input, on_each_node)
-        drafts, waits = sources.read_drafts(file, asked, lambda: clients(None, tenant).nodes())
+        typed = sources.CommandLine(
+            command or [], flags, pool, tenant, may_inherit, standard_input, on_each_node
+        )
+        drafts, waits = sources.read_drafts(file, typed, lambda: clients(None, tenant).nodes())
         if dry_run:
             sending.print_requests(drafts)
         elif status := sending.send(drafts, clients, wait=wait or waits, follow=follow, as_json=as_json):

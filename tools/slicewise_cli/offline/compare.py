@@ -2,16 +2,18 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from slicewise.errors import BadInput
-from slicewise_cli.offline import scenario_options as shared
-from slicewise_cli.offline.scenario_options import DefaultRestartOption
-from slicewise_cli.options import JsonOption, LayoutOption, MinRunOption, MovesOption, TrimOption, check_range
+from slicewise_cli.offline.options import ScenarioOptions, UnusedBusOption, WorkloadArgument
+from slicewise_cli.option_groups import options_of
+from slicewise_cli.options import JsonOption, check_range
+from slicewise_cli.output import print_json, print_table, printable, tell
+from slicewise_cli.output_files import check_writable, writing
+from slicewise_cli.placement_options import TuningOptions
 
 if TYPE_CHECKING:
     from slicewise.gpu.cluster import Cluster
@@ -25,16 +27,12 @@ _QUIET_S = 2
 _MAX_WORKERS = 8
 """By default. Each holds a whole run in memory."""
 _Names = list[str] | None
-_NOT_OF_THE_SCENARIO = (
-    *("workload", "policies", "sizings", "orders", "runs"),
-    *("report", "no_report", "workers", "bus", "as_json", "by_job"),
-)
 
 
 def compare(
-    context: typer.Context,
-    workload: shared.WorkloadArgument,
-    cluster: shared.ClusterOption,
+    workload: WorkloadArgument,
+    options: ScenarioOptions,
+    tuning: TuningOptions,
     policies: Annotated[
         _Names, typer.Option("--policy", "--policies", metavar="A,B", help="Policies to compare.")
     ] = None,
@@ -47,25 +45,12 @@ def compare(
     runs: Annotated[
         _Names, typer.Option("--run", metavar="POLICY[/SIZING[/ORDER]]", help="One more run, listed first.")
     ] = None,
-    restart: DefaultRestartOption = "on-oom",
-    trim_declared: TrimOption = False,
-    layout: LayoutOption = "",
-    moves_per_hour: MovesOption = None,
-    min_run: MinRunOption = None,
-    mps: shared.MpsOption = False,
-    quota: shared.QuotaOption = None,
-    on_full: shared.OnFullOption = "wait",
-    variability: shared.VariabilityOption = None,
-    learn_variability: shared.LearnOption = False,
-    repartition_s: shared.RepartitionOption = 1,
-    restart_s: shared.RestartOption = 30,
-    seed: shared.SeedOption = 0,
     report: Annotated[Path, typer.Option(metavar="OUT.html", help="Where the report goes.")] = Path(
         "slicewise-compare.html"
     ),
     no_report: Annotated[bool, typer.Option("--no-report", help="Write no report.")] = False,
     workers: Annotated[int | None, typer.Option(help="Runs at once. Default: one a core, up to 8.")] = None,
-    bus: Annotated[str | None, typer.Option(hidden=True)] = None,
+    bus: UnusedBusOption = None,
     as_json: JsonOption = False,
     by_job: Annotated[bool, typer.Option("--by-job", help="Print JSON, with each job's energy.")] = False,
 ) -> None:
@@ -73,25 +58,15 @@ def compare(
 
     Given an export from Slurm's sacct, it shows what really happened beside them.
     """
-    from slicewise_cli.output import tell
-    from slicewise_cli.pools import pool_settings
-    from slicewise_cli.scenarios import cluster_of, scenario_of
+    from slicewise_cli.offline.scenarios import scenario_of
+    from slicewise_cli.pools import from_options
     from slicewise_sim.readers.workload import read_with_history
     from slicewise_sim.reports.compare.report import Comparison, render
     from slicewise_sim.reports.compare.runs import Run, asked_runs, simulate_all, usual_runs
     from slicewise_sim.reports.needs import models_of
 
     def settings(run: Run) -> "PoolSettings":
-        return pool_settings(
-            None,
-            *run,
-            None,
-            trim_declared,
-            restart=restart,
-            layout=layout,
-            moves_per_hour=moves_per_hour,
-            min_run=min_run,
-        )
+        return from_options(run._asdict() | vars(tuning))
 
     workers = min(os.cpu_count() or 1, _MAX_WORKERS) if workers is None else workers
     check_range("--workers", workers, 1, 1024)
@@ -99,33 +74,27 @@ def compare(
         run: settings(run) for run in asked_runs(runs or (), policies or (), sizings or (), orders or ())
     }
     if not no_report:
-        _check_writable(report, inputs=(workload, variability, Path(cluster[:200])))
-    nodes = cluster_of(cluster, mps=mps)
-    scenario = scenario_of(
-        nodes,
-        settings(Run()),
-        on_full,
-        repartition_s,
-        restart_s,
-        variability,
-        learn_variability,
-        seed,
-        quota or (),
-    )
+        check_writable(
+            "--report", report, inputs=(workload, options.variability, Path(options.cluster[:200]))
+        )
+    scenario = scenario_of(options, settings(Run()))
+    nodes = scenario.cluster
     jobs, history = read_with_history(workload, models_of(nodes)[-1].memory_mib, nodes)
     pools = asked or {run: settings(run) for run in usual_runs(jobs, recorded=history is not None)}
     summaries, assumptions = _recorded(history, nodes, with_plots=not no_report) if history else ([], [])
     summaries += simulate_all(
         scenario, pools, jobs, workers, with_plots=not no_report, on_done=_progress(len(pools))
     )
-    setting = f"{len(jobs):,} jobs, simulated with {_scenario_options(context)}"
+    setting = f"{len(jobs):,} jobs, simulated with {' '.join([*_as_flags(options), *_as_flags(tuning)])}"
     comparison = Comparison(workload.name, setting, nodes, jobs, summaries, assumptions)
     if as_json or by_job:
         _print_json(comparison, by_job)
     else:
         _print_text(comparison)
     if not no_report:
-        _write(report, render(comparison))
+        page = render(comparison)
+        with writing("--report", report) as file:
+            file.write(page)
         tell(f"The report is in {report}")
 
 
@@ -139,19 +108,16 @@ def _recorded(
     return [summarise("recorded", {}, real, with_plots=with_plots)], assumptions(history, real)
 
 
-def _scenario_options(context: typer.Context) -> str:
-    """Those that were changed, so that a report says how it came about."""
-    words = []
-    for option in context.command.params:
-        value = context.params.get(option.name or "")
-        if option.name not in _NOT_OF_THE_SCENARIO and value not in (None, option.default):
-            for each in value if isinstance(value, list | tuple) else [value]:
-                words += [option.opts[0]] if each is True else [option.opts[0], str(each)]
-    return " ".join(words)
+def _as_flags(group: ScenarioOptions | TuningOptions) -> Iterator[str]:
+    """The options that were changed, so that a report says how it came about."""
+    for name, option in options_of(type(group)).items():
+        flag, value = f"--{name.replace('_', '-')}", getattr(group, name)
+        if value != option.default:
+            for each in value if isinstance(value, list) else [value]:
+                yield flag if each is True else f"{flag} {each}"
 
 
 def _print_json(comparison: "Comparison", by_job: bool) -> None:
-    from slicewise_cli.output import print_json
 
     runs = [
         {
@@ -170,7 +136,6 @@ def _print_json(comparison: "Comparison", by_job: bool) -> None:
 def _print_text(comparison: "Comparison") -> None:
     import textwrap
 
-    from slicewise_cli.output import print_table, printable
     from slicewise_sim.reports.compare.columns import changes, columns_for
 
     summaries = comparison.summaries
@@ -187,31 +152,8 @@ def _print_text(comparison: "Comparison") -> None:
         print(textwrap.fill(printable(note), 110, initial_indent="- ", subsequent_indent="  "))
 
 
-def _check_writable(path: Path, inputs: Iterable[Path | None]) -> None:
-    """Before the runs, so that a wrong path does not waste them. An earlier report stays until they end."""
-    try:
-        existed = os.path.lexists(path)
-        if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
-            raise BadInput(f"--report would overwrite the input {path}; choose another name")
-        path.open("ab").close()
-        if not existed:
-            path.unlink()
-    except OSError as error:
-        raise BadInput(
-            f"cannot write {path}: {error.strerror}; give another --report, or --no-report"
-        ) from None
-
-
-def _write(path: Path, page: str) -> None:
-    try:
-        path.write_text(page, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
-
-
 def _progress(total: int) -> Callable[["Run"], None]:
     """Silent on short comparisons."""
-    from slicewise_cli.output import tell
 
     began_s, done = time.monotonic(), []
 

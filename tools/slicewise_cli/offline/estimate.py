@@ -13,10 +13,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from slicewise.errors import BadInput
+from slicewise_cli.options import JsonOption, given_flags
+
 if TYPE_CHECKING:
     from slicewise.estimate import Estimate
     from slicewise.gpu.device import Gpu
 
+_NOT_OF_THE_RUN = {"arguments", "probe", "gpu_model", "as_json", "config"}
+_TRAINING_OPTIONS = {
+    "optimizer",
+    "checkpointing",
+    "offload",
+    "accumulation",
+    "autocast",
+    "compiled",
+    "chunked_loss",
+}
 _PROBE_OPTIONS = {"gpu", "emulate", "duration"}
 _TRACE_OPTIONS = {"task", "batch", "sequence", "optimizer"}
 _run = partial(typer.Option, rich_help_panel="How the model is run", show_default=False)
@@ -25,6 +38,7 @@ _measuring = partial(typer.Option, rich_help_panel="Without a config", show_defa
 
 
 def estimate(
+    context: typer.Context,
     arguments: Annotated[
         list[str] | None,
         typer.Argument(
@@ -76,36 +90,16 @@ def estimate(
         list[str] | None,
         typer.Option(metavar="MODEL", help="Show the slice that fits on this model (default: on each)."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Estimate a job's GPU memory, and show the slice that fits."""
     from slicewise.estimate import report
     from slicewise.gpu.catalogue import CATALOGUE, lookup
 
-    values = {
-        "task": task,
-        "batch": batch,
-        "sequence": sequence,
-        "dtype": dtype,
-        "prompt": prompt,
-        "attention": attention,
-        "head": head,
-        "optimizer": optimizer,
-        "checkpointing": checkpointing or None,
-        "offload": offload or None,
-        "accumulation": accumulation or None,
-        "autocast": autocast or None,
-        "compiled": compiled or None,
-        "chunked_loss": chunked_loss or None,
-        "lora_rank": lora_rank,
-        "lora_targets": None if lora_targets is None else _split_targets(lora_targets),
-        "upcast": upcast,
-        "torch": torch,
-        "gpu": gpu,
-        "emulate": emulate,
-        "duration": duration,
-    }
-    given = {name: value for name, value in values.items() if value is not None}
+    # Only what was typed, so that an option that does not apply can be refused.
+    given = {name: value for name, value in given_flags(context).items() if name not in _NOT_OF_THE_RUN}
+    if lora_targets is not None:
+        given["lora_targets"] = _split_targets(lora_targets)
     models = [lookup(name).model for name in gpu_model or CATALOGUE]
     extra: dict[str, Any] = {}
     if probe:
@@ -117,19 +111,13 @@ def estimate(
     print(json.dumps(report.as_json(result, models) | extra) if as_json else report.as_text(result, models))
 
 
-def _bad_input(message: str) -> Exception:
-    from slicewise.errors import BadInput
-
-    return BadInput(message)
-
-
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
 def _refuse(names: set[str], reason: str) -> None:
     if names:
-        raise _bad_input(f"{_flag(min(names))} {reason}")
+        raise BadInput(f"{_flag(min(names))} {reason}")
 
 
 def _split_targets(text: str) -> list[str]:
@@ -146,10 +134,10 @@ def _from_config(arguments: list[str], given: dict[str, Any]) -> "Estimate":
 
     _refuse(given.keys() & _PROBE_OPTIONS, "is for a probe; add --probe, or leave it out")
     if len(arguments) != 1:
-        raise _bad_input("give one CONFIG.json, or --torch MODULE:FUNCTION, or --probe -- COMMAND")
+        raise BadInput("give one CONFIG.json, or --torch MODULE:FUNCTION, or --probe -- COMMAND")
     config = read_config(Path(arguments[0]))
     if "sequence" not in given:
-        raise _bad_input("give --sequence: the tokens in the longest sequence, generated ones included")
+        raise BadInput("give --sequence: the tokens in the longest sequence, generated ones included")
     try:
         run = slicewise.estimate.ModelRun(config=config, **given)
     except ValidationError as error:
@@ -159,7 +147,7 @@ def _from_config(arguments: list[str], given: dict[str, Any]) -> "Estimate":
             first["msg"].removeprefix("Value error, "),
         )
         subject = arguments[0] if field == "config" else f"{_flag(field)} {str(given[field])[:40]}:"
-        raise _bad_input(f"{subject} {cause[0].lower()}{cause[1:]}") from None
+        raise BadInput(f"{subject} {cause[0].lower()}{cause[1:]}") from None
     _refuse_other_tasks_options(run.task, set(given))
     return slicewise.estimate.estimate(run)
 
@@ -169,16 +157,7 @@ def _refuse_other_tasks_options(task: str, given: set[str]) -> None:
     if task != "lora":
         _refuse(given & {"lora_rank", "lora_targets", "upcast"}, "needs --task lora")
     if task == "inference":
-        training = {
-            "optimizer",
-            "checkpointing",
-            "offload",
-            "accumulation",
-            "autocast",
-            "compiled",
-            "chunked_loss",
-        }
-        _refuse(given & training, "needs --task train or --task lora")
+        _refuse(given & _TRAINING_OPTIONS, "needs --task train or --task lora")
     else:
         _refuse(given & {"prompt"}, "needs --task inference")
 
@@ -186,10 +165,10 @@ def _refuse_other_tasks_options(task: str, given: set[str]) -> None:
 def _from_trace(arguments: list[str], given: dict[str, Any]) -> "Estimate":
     _refuse(given.keys() - _TRACE_OPTIONS - {"torch"}, "does not apply to a trace; set that in your function")
     if arguments:
-        raise _bad_input("give either a config or --torch, not both")
+        raise BadInput("give either a config or --torch, not both")
     task = given.get("task", "inference")
     if task not in ("inference", "train"):
-        raise _bad_input("a trace's --task is inference or train; for LoRA, train a model that has adapters")
+        raise BadInput("a trace's --task is inference or train; for LoRA, train a model that has adapters")
     _refuse_other_tasks_options(task, set(given))
     sizes: dict[str, int] = {name: given[name] for name in ("batch", "sequence") if name in given}
     _refuse({name for name, size in sizes.items() if size < 1}, "must be at least 1")
@@ -205,15 +184,15 @@ def _from_trace(arguments: list[str], given: dict[str, Any]) -> "Estimate":
 def _import_function(name: str) -> Callable[..., Any]:
     where, _, attribute = name.rpartition(":")
     if not where or not attribute:
-        raise _bad_input(f"--torch {name[:100]!r} is not MODULE:FUNCTION; write it as in models.py:build")
+        raise BadInput(f"--torch {name[:100]!r} is not MODULE:FUNCTION; write it as in models.py:build")
     folder, module = (Path(where).parent, Path(where).stem) if where.endswith(".py") else (Path(), where)
     sys.path[:0] = [str(folder.resolve()), str(Path.cwd())]
     try:
         found: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
     except Exception as error:
-        raise _bad_input(f"cannot import {name}: {type(error).__name__}: {error}") from error
+        raise BadInput(f"cannot import {name}: {type(error).__name__}: {error}") from error
     if not inspect.isroutine(found):
-        raise _bad_input(f"{name} is not a function; name one that returns a model and its inputs")
+        raise BadInput(f"{name} is not a function; name one that returns a model and its inputs")
     return found
 
 
@@ -221,7 +200,7 @@ def _bind(function: Callable[..., Any], sizes: dict[str, int]) -> Callable[[], A
     try:
         inspect.signature(function).bind(**sizes)
     except TypeError as error:
-        raise _bad_input(
+        raise BadInput(
             f"cannot call {function.__name__}: {error}; "
             "it is given --batch and --sequence as keywords, if you set them"
         ) from None
@@ -232,14 +211,13 @@ def _from_probe(command: list[str], given: dict[str, Any]) -> tuple["Estimate", 
     from dataclasses import asdict
 
     from slicewise.estimate import Estimate
-    from slicewise.estimate.probe import DEFAULT_PROBE_S, probe
+    from slicewise.estimate.probe import DEFAULT_PROBE_S, check_probe, probe
     from slicewise.preload import find_library
     from slicewise.units import format_duration, format_memory, parse_duration_s
 
     _refuse(given.keys() - _PROBE_OPTIONS, "does not apply to a probe; the command's own options go after --")
-    if not command:
-        raise _bad_input("there is no command to probe; give one, as in: --probe -- python train.py")
     limit_s = parse_duration_s(given["duration"]) if "duration" in given else DEFAULT_PROBE_S
+    check_probe(command, limit_s)
     gpu = _open_gpu(given.get("gpu"), given.get("emulate"))
     found = probe(command, gpu, limit_s=limit_s)
     ending = "finished" if found.finished else "was stopped"
@@ -274,7 +252,7 @@ def _open_gpu(index_or_uuid: str | None, emulate: str | None) -> "Gpu":
 
         return open_gpus([index_or_uuid or "0"], observe_only=True)[0]
     if index_or_uuid is not None:
-        raise _bad_input("give either --gpu or --emulate, not both")
+        raise BadInput("give either --gpu or --emulate, not both")
 
     from slicewise.gpu.catalogue import lookup
     from slicewise.gpu.emulated import EmulatedGpu

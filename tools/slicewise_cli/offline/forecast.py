@@ -5,15 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from slicewise_cli.options import (
-    ColumnOption,
-    HorizonOption,
-    IntervalOption,
-    JsonOption,
-    LogGpuOption,
-    check_choice,
-    check_range,
-)
+from slicewise_cli.offline.options import ColumnOption, HorizonOption, IntervalOption, LogGpuOption
+from slicewise_cli.options import JsonOption, check_choice, check_range
+from slicewise_cli.output import print_json, printable
 
 if TYPE_CHECKING:
     from slicewise_sim.replay.curve import CurveForecast
@@ -36,7 +30,6 @@ def forecast(
     """Say whether and when a memory curve would be restarted."""
     from slicewise.events.base import Watch
     from slicewise.units import parse_duration_s, parse_memory_mib
-    from slicewise_cli.output import print_json, printable
     from slicewise_predictor.forecasters import FORECASTERS
     from slicewise_sim.readers.smi_log import read_samples
     from slicewise_sim.replay.curve import forecast_curve

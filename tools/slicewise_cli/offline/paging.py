@@ -8,6 +8,7 @@ import typer
 
 from slicewise.errors import BadInput
 from slicewise_cli.options import JsonOption, check_choice, check_range
+from slicewise_cli.output import print_json, print_table, printable, tell
 
 if TYPE_CHECKING:
     from slicewise_sim.paging.program import Program
@@ -36,7 +37,6 @@ def paging(
     as_json: JsonOption = False,
 ) -> None:
     """Simulate kernels whose data overflows the GPU, with and without ETC's techniques."""
-    from slicewise_cli.output import print_json, print_table, tell
 
     check_range("--fit", fit, 0.05, 1)
     if contents and not trace:
@@ -63,7 +63,6 @@ def paging(
 def _programs(
     names: list[str], held_out: bool, trace: Path | None, contents: Path | None
 ) -> Iterator[tuple[str, str | None, "Program"]]:
-    from slicewise_cli.output import printable
     from slicewise_sim.paging.kernels import HELD_OUT, KERNELS
     from slicewise_sim.paging.trace import read_trace
 

@@ -8,16 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slicewise.errors import BadInput, Unavailable
-from slicewise_cli.options import (
-    BusOption,
-    ColumnOption,
-    HorizonOption,
-    IntervalOption,
-    JsonOption,
-    LogGpuOption,
-    PoolOption,
-    check_range,
-)
+from slicewise_cli.offline.options import ColumnOption, HorizonOption, IntervalOption, LogGpuOption
+from slicewise_cli.options import BusOption, JsonOption, PoolOption, check_range
+from slicewise_cli.output import local_time, print_json, print_table, printable, tell
 
 if TYPE_CHECKING:
     from slicewise_sim.replay.from_file import ReplayOptions
@@ -39,7 +32,6 @@ def record(
     from slicewise.bus import open_bus
     from slicewise.bus.runner import first_of, interrupted
     from slicewise.units import parse_duration_s
-    from slicewise_cli.output import tell
     from slicewise_cli.pools import pool_name
     from slicewise_sim.replay.recorder import Recorder
 
@@ -93,7 +85,6 @@ def replay(
 
     It never commands a node, and uses no bus unless --to names one.
     """
-    from slicewise_cli.output import print_json
     from slicewise_sim.replay.from_file import ReplayOptions, replay_file
 
     check_range("--restart-s", restart_s or 0, 0, 86400)
@@ -135,7 +126,6 @@ def _through_bus(address: str, file: Path, options: "ReplayOptions", speed: floa
 
 
 def _print_replay(result: "Replay", *, compared: bool) -> None:
-    from slicewise_cli.output import local_time, print_table, printable
 
     decisions = sorted(
         ((d, job) for job in result.jobs for d in job.decisions), key=lambda pair: pair[0].time_s

@@ -1,12 +1,14 @@
 """`slicewise tenant`"""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from slicewise.errors import BadInput
 from slicewise_cli.options import BusOption, JsonOption
+from slicewise_cli.output import local_time, print_columns, print_json, tell
 
 if TYPE_CHECKING:
     from slicewise.client.backend import Accounts
@@ -15,73 +17,48 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Name = Annotated[str, typer.Argument(help="The tenant's name.")]
 OwnName = Annotated[str | None, typer.Argument(help="The tenant's name. Default: yours.")]
-User = Annotated[
-    str | None, typer.Option(metavar="U", help="The Unix user that its jobs run as: a name, or UID[:GID].")
-]
-MaxPriority = Annotated[
-    int | None, typer.Option(metavar="N", help="The most that it may ask for. At first 0.")
-]
-AllowRoot = Annotated[bool, typer.Option("--allow-root", help="Let --user be root.")]
-ShareUser = Annotated[
-    bool,
-    typer.Option("--share-user", help="Let --user be another tenant's too."),
-]
-TakeOverJobs = Annotated[
-    bool,
-    typer.Option("--take-over-jobs", help="Give --user the jobs that this name has already."),
-]
-_OPERATOR = "It sees and may do everything."
-
-tenant = typer.Typer(
-    no_args_is_help=True, rich_markup_mode=None, help="Add tenants, and manage their tokens."
-)
 
 
-@tenant.command()
-def add(
-    context: typer.Context,
-    name: Name,
-    user: User = None,
-    operator: Annotated[bool, typer.Option("--operator", help=_OPERATOR)] = False,
-    max_priority: MaxPriority = None,
-    allow_root: AllowRoot = False,
-    share_user: ShareUser = False,
-    take_over_jobs: TakeOverJobs = False,
-    bus: BusOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@dataclass(frozen=True)
+class AccountOptions:
+    user: Annotated[
+        str | None,
+        typer.Option(metavar="U", help="The Unix user that its jobs run as: a name, or UID[:GID]."),
+    ] = None
+    operator: Annotated[
+        bool | None, typer.Option("--operator/--no-operator", help="It sees and may do everything.")
+    ] = None
+    max_priority: Annotated[
+        int | None, typer.Option(metavar="N", help="The most that it may ask for. At first 0.")
+    ] = None
+    allow_root: Annotated[bool, typer.Option("--allow-root", help="Let --user be root.")] = False
+    share_user: Annotated[bool, typer.Option("--share-user", help="Let --user be another tenant's too.")] = (
+        False
+    )
+    take_over_jobs: Annotated[
+        bool, typer.Option("--take-over-jobs", help="Give --user the jobs that this name has already.")
+    ] = False
+
+
+def add(name: Name, options: AccountOptions, bus: BusOption = None, as_json: JsonOption = False) -> None:
     """Add a tenant, and print its first token. Only an operator may be without --user."""
-    changes = _changes(context)
+    changes = _changes(options)
     _print_token(*_use(bus, lambda accounts: accounts.add(name, changes)), as_json)
 
 
-@tenant.command("list")
 def list_accounts(bus: BusOption = None, as_json: JsonOption = False) -> None:
     """List tenants' accounts and the ids of their tokens. `slicewise tenants` shows their terms and use."""
     _print(_use(bus, lambda accounts: accounts.all()), as_json)
 
 
-@tenant.command("set")
-def change(
-    context: typer.Context,
-    name: Name,
-    user: User = None,
-    operator: Annotated[bool | None, typer.Option("--operator/--no-operator", help=_OPERATOR)] = None,
-    max_priority: MaxPriority = None,
-    allow_root: AllowRoot = False,
-    share_user: ShareUser = False,
-    take_over_jobs: TakeOverJobs = False,
-    bus: BusOption = None,
-    as_json: JsonOption = False,
-) -> None:
+def change(name: Name, options: AccountOptions, bus: BusOption = None, as_json: JsonOption = False) -> None:
     """Change a tenant's account. What is not given keeps its value."""
-    if (user, operator, max_priority) == (None, None, None):
+    if (options.user, options.operator, options.max_priority) == (None, None, None):
         raise BadInput("give --user, --operator, --no-operator or --max-priority")
-    changes = _changes(context)
+    changes = _changes(options)
     _print([_use(bus, lambda accounts: accounts.change(name, changes))], as_json)
 
 
-@tenant.command()
 def token(name: OwnName = None, bus: BusOption = None, as_json: JsonOption = False) -> None:
     """Make another token, and print it."""
 
@@ -93,7 +70,6 @@ def token(name: OwnName = None, bus: BusOption = None, as_json: JsonOption = Fal
     _print_token(*_use(bus, make), as_json)
 
 
-@tenant.command()
 def revoke(
     name: Name,
     token_id: Annotated[
@@ -109,21 +85,28 @@ def revoke(
     _print([_use(bus, lambda accounts: accounts.revoke(name, token_id or None))], as_json)
 
 
-@tenant.command()
 def remove(name: Name, bus: BusOption = None) -> None:
     """Shut a tenant out. The jobs that it has submitted go on."""
-    from slicewise_cli.output import tell
 
     _use(bus, lambda accounts: accounts.remove(name))
     tell(f"Removed {name}. Its jobs go on unless you cancel them: slicewise status --tenant {name}")
 
 
-def _changes(context: typer.Context) -> "AccountChanges":
+COMMANDS: dict[str, Callable[..., None]] = {
+    "add": add,
+    "list": list_accounts,
+    "set": change,
+    "token": token,
+    "revoke": revoke,
+    "remove": remove,
+}
+
+
+def _changes(options: AccountOptions) -> "AccountChanges":
     from slicewise.events.codec import validate
     from slicewise.identity.account_changes import AccountChanges
 
-    fields = {name: value for name, value in context.params.items() if name in AccountChanges.model_fields}
-    return validate(AccountChanges, fields)
+    return validate(AccountChanges, vars(options))
 
 
 def _use(bus: str | None, action: Callable[["Accounts"], Awaitable[T]]) -> T:
@@ -141,7 +124,6 @@ def _use(bus: str | None, action: Callable[["Accounts"], Awaitable[T]]) -> T:
 
 
 def _print_token(account: "AccountSummary", secret: str, as_json: bool) -> None:
-    from slicewise_cli.output import print_json, tell
 
     if as_json:
         print_json({"account": account, "token": secret})
@@ -153,7 +135,6 @@ def _print_token(account: "AccountSummary", secret: str, as_json: bool) -> None:
 
 
 def _print(accounts: list["AccountSummary"], as_json: bool) -> None:
-    from slicewise_cli.output import local_time, print_columns, print_json, tell
 
     rows = [
         (

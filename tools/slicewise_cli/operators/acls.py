@@ -11,6 +11,7 @@ import typer
 
 from slicewise.errors import BadInput
 from slicewise_cli.options import BusOption, JsonOption, check_choice
+from slicewise_cli.output import print_json, print_table, tell
 
 if TYPE_CHECKING:
     from slicewise.bus.kafka_acls import Acl
@@ -42,7 +43,6 @@ def acls(
 ) -> None:
     """Show or grant the least rights that each service, operators and tenants need on Kafka."""
     from slicewise.bus.kafka_acls import acl_set
-    from slicewise_cli.output import print_json, print_table
     from slicewise_cli.pools import pool_name
 
     if commands and (as_json or apply):
@@ -105,7 +105,6 @@ def _apply(address: "KafkaAddress", wanted: Sequence["Acl"], pools: list[str], t
     from slicewise.bus import topics
     from slicewise.bus.kafka_acls import grant
     from slicewise.bus.kafka_topics import create_topics
-    from slicewise_cli.output import tell
 
     of_pools = dict.fromkeys(topic for pool in pools for topic in topics.of_pool(pool))
     needed = [topics.REPLAY_INBOX, *(topics.requests(f"requests.{name}") for name in tenants), *of_pools]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slicewise_cli.options import BusOption, JsonOption, PoolOption
+from slicewise_cli.output import print_json, tell
 
 if TYPE_CHECKING:
     from slicewise import Client, Node
@@ -54,7 +55,6 @@ def resume(
 
 def _once_empty(client: "Client", node: "Node", gpu: str | None) -> "Node":
     from slicewise.errors import Unavailable
-    from slicewise_cli.output import tell
 
     wanted, told = gpu and gpu.strip().lower(), 0
     while True:
@@ -73,7 +73,6 @@ def _once_empty(client: "Client", node: "Node", gpu: str | None) -> "Node":
 
 
 def _show(node: "Node", as_json: bool) -> None:
-    from slicewise_cli.operators.cluster import print_nodes
-    from slicewise_cli.output import print_json
+    from slicewise_cli.display.cluster_tables import print_nodes
 
     print_json(node) if as_json else print_nodes([node])

@@ -7,6 +7,7 @@ import typer
 
 from slicewise.errors import BadInput, SlicewiseError
 from slicewise_cli.options import BusOption, JsonOption, PoolOption, TenantOption
+from slicewise_cli.output_files import check_writable
 
 
 def profile(
@@ -40,17 +41,17 @@ def profile(
     """
     from slicewise import Client
     from slicewise.events.base import DEFAULT
-    from slicewise_cli.operators.profiling import campaign, results
+    from slicewise_cli.operators.profiling import measuring, results
 
     if source and (command or classes or python):
         raise BadInput("--import measures nothing; leave out --class, --python and the command")
-    benchmarks = [] if source else campaign.benchmarks(classes or [], command or [], python, time_limit)
+    benchmarks = [] if source else measuring.benchmarks(classes or [], command or [], python, time_limit)
     if output:
-        results.check_writable(output)
+        check_writable("--output", output)
     with Client(bus, pool=pool or DEFAULT, tenant=tenant) as client:
         if not (nodes := client.nodes()):
             raise BadInput(f"the pool {pool or DEFAULT} has no nodes; start its agents, or check --pool")
-        found = results.imported(source, nodes) if source else campaign.measure(client, nodes, benchmarks)
+        found = results.imported(source, nodes) if source else measuring.measure(client, nodes, benchmarks)
         results.show(found, as_json=as_json, in_full=not source)
         if not found.readings:
             raise SlicewiseError("no GPU could be measured, so nothing was sent")
@@ -58,5 +59,5 @@ def profile(
             results.write_csv(output, found)
         if send:
             results.send(client, found)
-    if any(gap.failed for gap in found.gaps):
+    if any(skip.failed for skip in found.skipped):
         raise SlicewiseError("some benchmarks failed; `slicewise logs JOB` shows their output")

@@ -7,6 +7,7 @@ import typer
 
 from slicewise.errors import BadInput
 from slicewise_cli.options import BusOption, JsonOption, PoolOption, check_choice, check_range
+from slicewise_cli.output import print_json
 
 if TYPE_CHECKING:
     from slicewise.client.operations import TermChanges
@@ -41,8 +42,7 @@ def quota(
     """
     from slicewise import Client
     from slicewise.events.base import Restart
-    from slicewise_cli.operators.cluster import print_tenants
-    from slicewise_cli.output import print_json
+    from slicewise_cli.display.cluster_tables import print_tenants
 
     changes: TermChanges = {}
     if gpus is not None:

@@ -2,106 +2,28 @@
 
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from slicewise_cli.offline.scenario_options import DefaultRestartOption
-from slicewise_cli.options import (
-    KEEP_FINISHED,
-    MAX_QUEUED,
-    BusOption,
-    IdleLimitOption,
-    JsonOption,
-    KeepFinishedOption,
-    LayoutOption,
-    MaxQueuedOption,
-    MinRunOption,
-    MovesOption,
-    OrderOption,
-    PolicyOption,
-    PoolOption,
-    RestartCostOption,
-    SizingOption,
-    TrimOption,
-)
-from slicewise_cli.serving.agent_options import (
-    Address,
-    Cpus,
-    DefaultUser,
-    Emulate,
-    Gpus,
-    HostMemory,
-    JobsFolder,
-    KeepAtMost,
-    KeepFor,
-    Labels,
-    MaxLog,
-    MemoryScale,
-    Mps,
-    NoLimits,
-    ObserveOnly,
-    RuntimeName,
-    ShareDefaultUser,
-    SwitchMig,
-)
-from slicewise_cli.serving.gateway_options import (
-    AllowedHosts,
-    AllowPlainHttp,
-    Listen,
-    LocalUsers,
-    Socket,
-    TlsCert,
-    TlsKey,
-)
+from slicewise_cli.options import BusOption, JsonOption
+from slicewise_cli.output import tell
+from slicewise_cli.placement_options import PlacementOptions
+from slicewise_cli.serving.agent_options import NodeOptions
+from slicewise_cli.serving.gateway_options import GatewayOptions
 
 
 def dev(
-    context: typer.Context,
-    emulate: Emulate = None,
-    gpus: Gpus = None,
+    node: NodeOptions,
+    placement: PlacementOptions,
+    gateway_options: GatewayOptions,
     state: Annotated[Path | None, typer.Option(metavar="DIR", help="For the bus, journals and logs.")] = None,
-    memory_scale: MemoryScale = 1,
-    switch_mig: SwitchMig = False,
-    mps: Mps = False,
-    observe_only: ObserveOnly = False,
-    cpus: Cpus = None,
-    host_memory: HostMemory = None,
-    labels: Labels = None,
-    address: Address = None,
-    pool: PoolOption = None,
-    policy: PolicyOption = "default",
-    sizing: SizingOption = "default",
-    order: OrderOption = "default",
-    restart_s: RestartCostOption = None,
-    restart: DefaultRestartOption = "on-oom",
-    trim_declared: TrimOption = False,
-    layout: LayoutOption = "",
-    moves_per_hour: MovesOption = None,
-    min_run: MinRunOption = None,
-    idle_limit: IdleLimitOption = None,
-    max_queued: MaxQueuedOption = MAX_QUEUED,
-    keep_finished: KeepFinishedOption = KEEP_FINISHED,
+    # It takes the place of the agent's option, which is off by default.
     allow_root: Annotated[
-        bool,
-        typer.Option("--allow-root/--no-allow-root", help="As root, run your own jobs as root."),
+        bool, typer.Option("--allow-root/--no-allow-root", help="As root, run your own jobs as root.")
     ] = True,
-    default_user: DefaultUser = None,
-    share_default_user: ShareDefaultUser = False,
-    jobs_folder: JobsFolder = None,
-    runtime: RuntimeName = None,
-    no_limits: NoLimits = False,
-    max_log: MaxLog = None,
-    keep_for: KeepFor = None,
-    keep_at_most: KeepAtMost = None,
-    listen: Listen = None,
-    tls_cert: TlsCert = None,
-    tls_key: TlsKey = None,
-    allow_plain_http: AllowPlainHttp = False,
-    allowed_hosts: AllowedHosts = None,
-    local_users: LocalUsers = False,
-    socket_path: Socket = None,
     bus: BusOption = None,
 ) -> None:
     """Run every service in this process, and your jobs as you. Only as root does it run tenants' jobs.
@@ -111,19 +33,18 @@ def dev(
     from slicewise.bus import is_kafka, resolve_address
     from slicewise.settings_file import environment
     from slicewise_cli import pools
-    from slicewise_cli.output import tell
     from slicewise_cli.serving import gateway_setup, hosting, node_setup
 
-    settings = pools.from_options(context.params)
+    settings = pools.from_options(vars(placement))
     is_moved = state and not bus and not is_kafka(environment().get("SLICEWISE_BUS", ""))
     bus_address = resolve_address(state if is_moved else bus)
-    if emulate is None and gpus is None:
-        gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "all")
-    options = node_setup.NodeOptions.of(context.params | {"gpus": gpus})
-    name = None if emulate else node_setup.host_name()
+    if node.emulate is None and node.gpus is None:
+        node = replace(node, gpus=os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
+    options = node_setup.NodeOptions.of(vars(node))
+    name = None if node.emulate else node_setup.host_name()
     folder = node_setup.state_folder(state, bus_address)
     with (
-        gateway_setup.bound(context.params, for_owner=True) as gateway,
+        gateway_setup.bound(vars(gateway_options), for_owner=True) as gateway,
         node_setup.agents(options, folder, name) as found,
     ):
         node_setup.describe(options)
@@ -144,6 +65,8 @@ def demo(bus: BusOption = None, as_json: JsonOption = False) -> None:
 
     On Kafka each service is a process of its own. The demo keeps to its own folder and topics.
     """
-    from slicewise_cli.serving.demo import show
+    from slicewise_cli.configuration.applying import keep_only_kafka_login
+    from slicewise_cli.serving.demo import runner
 
-    show.run(bus, as_json=as_json)
+    keep_only_kafka_login()
+    runner.run(bus, as_json=as_json)

@@ -19,8 +19,8 @@ from slicewise.identity.logins import DEFAULT_HOST, DEFAULT_PORT, LOCAL_SOCKET
 from slicewise.identity.peers import is_loopback
 from slicewise.identity.tokens import new_token
 from slicewise_cli.output import tell
-from slicewise_cli.service_options import parse_listener
 from slicewise_cli.serving.hosting import Service
+from slicewise_cli.serving.monitoring_options import parse_listener
 from slicewise_gateway.server import listeners
 from slicewise_gateway.settings import GatewaySettings, Tls
 

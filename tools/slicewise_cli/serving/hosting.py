@@ -16,7 +16,7 @@ from slicewise.bus.log_lines import as_json
 from slicewise.bus.protocol import Bus
 from slicewise.bus.runner import configure_logging, first_of, interrupted, keep_running, log
 from slicewise.bus.vitals import Vitals
-from slicewise_cli.service_options import Watching
+from slicewise_cli.serving.monitoring_options import MonitoringOptions
 
 if TYPE_CHECKING:
     from slicewise_agent.shell.agent import Agent
@@ -62,12 +62,12 @@ async def run_all(bus: Bus, services: Iterable[Service], metrics: tuple[str, int
 
 
 @contextmanager
-def watched(watching: Watching) -> Iterator[None]:
+def monitored(options: MonitoringOptions) -> Iterator[None]:
     """Around a service's whole command, so that what it says before `serve` is in the log's format too."""
-    configure_logging(logging.getLevelNamesMapping()[watching.log_level.upper()], watching.log_format)
-    token = _METRICS.set(watching.metrics)
+    configure_logging(logging.getLevelNamesMapping()[options.log_level.upper()], options.log_format)
+    token = _METRICS.set(options.listener)
     try:
-        with redirect_stderr(_Notices(sys.stderr) if watching.log_format == "json" else sys.stderr):
+        with redirect_stderr(_Notices(sys.stderr) if options.log_format == "json" else sys.stderr):
             yield
     finally:
         _METRICS.reset(token)

@@ -5,31 +5,12 @@ from typing import Annotated
 
 import typer
 
-from slicewise_cli.offline.scenario_options import DefaultRestartOption
-from slicewise_cli.options import (
-    KEEP_FINISHED,
-    MAX_QUEUED,
-    BusOption,
-    IdleLimitOption,
-    KeepFinishedOption,
-    LayoutOption,
-    MaxQueuedOption,
-    MinRunOption,
-    MovesOption,
-    OrderOption,
-    PolicyOption,
-    PoolOption,
-    RestartCostOption,
-    SizingOption,
-    TrimOption,
-)
-from slicewise_cli.serving import agent_options as serve_agent
-from slicewise_cli.serving import gateway_options as serve_gateway
-
-services = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run one service in this process.")
+from slicewise_cli.options import BusOption
+from slicewise_cli.placement_options import PlacementOptions
+from slicewise_cli.serving.agent_options import NodeOption, NodeOptions, StateOption
+from slicewise_cli.serving.gateway_options import GatewayOptions
 
 
-@services.command()
 def admission(bus: BusOption = None) -> None:
     """Check requests, and hand them to their pools. Any number may run."""
     from slicewise_cli.serving import hosting
@@ -37,22 +18,8 @@ def admission(bus: BusOption = None) -> None:
     hosting.serve(bus, [hosting.admission()])
 
 
-@services.command()
 def placement(
-    context: typer.Context,
-    pool: PoolOption = None,
-    policy: PolicyOption = "default",
-    sizing: SizingOption = "default",
-    order: OrderOption = "default",
-    restart_s: RestartCostOption = None,
-    restart: DefaultRestartOption = "on-oom",
-    trim_declared: TrimOption = False,
-    layout: LayoutOption = "",
-    moves_per_hour: MovesOption = None,
-    min_run: MinRunOption = None,
-    idle_limit: IdleLimitOption = None,
-    max_queued: MaxQueuedOption = MAX_QUEUED,
-    keep_finished: KeepFinishedOption = KEEP_FINISHED,
+    options: PlacementOptions,
     key_file: Annotated[
         Path | None,
         typer.Option(
@@ -72,10 +39,9 @@ def placement(
     from slicewise_placement.shell.environments import KeyOptions
 
     key = KeyOptions(key_file, replace_key)
-    hosting.serve(bus, [hosting.placement(pools.from_options(context.params), key)])
+    hosting.serve(bus, [hosting.placement(pools.from_options(vars(options)), key)])
 
 
-@services.command()
 def predictor(bus: BusOption = None) -> None:
     """Forecast running jobs' memory. Any number may run."""
     from slicewise_cli.serving import hosting
@@ -83,5 +49,28 @@ def predictor(bus: BusOption = None) -> None:
     hosting.serve(bus, [hosting.predictor()])
 
 
-services.command()(serve_agent.agent)
-services.command()(serve_gateway.gateway)
+def agent(
+    options: NodeOptions, node: NodeOption = None, state: StateOption = None, bus: BusOption = None
+) -> None:
+    """Run a node's jobs, as their tenants' users. They outlive the agent."""
+    from slicewise_agent.supervisor.kernel import hide_from_own_user
+    from slicewise_cli.serving import hosting, node_setup
+
+    # Its environment may hold the bus's password, and its jobs may run as its own user.
+    hide_from_own_user()
+    setup = node_setup.NodeOptions.of(vars(options))
+    with node_setup.agents(
+        setup, node_setup.state_folder(state, bus), node or node_setup.host_name()
+    ) as found:
+        node_setup.describe(setup)
+        hosting.serve(bus, map(hosting.agent, found))
+
+
+def gateway(options: GatewayOptions, bus: BusOption = None) -> None:
+    """Serve the HTTP API and the dashboard, to tenants with tokens. Any number may run."""
+    from slicewise.bus import resolve_address
+    from slicewise_cli.serving import gateway_setup, hosting
+
+    address = resolve_address(bus)
+    with gateway_setup.bound(vars(options)) as found:
+        hosting.serve(address, [found.service()])

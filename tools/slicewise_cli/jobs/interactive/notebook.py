@@ -9,7 +9,7 @@ from slicewise import Client
 from slicewise.client.submission import JobOptions
 from slicewise.errors import BadInput
 from slicewise_cli.jobs.interactive import jupyter
-from slicewise_cli.jobs.interactive.holding import Holding, carrying, holding
+from slicewise_cli.jobs.interactive.attached_job import AttachedJob, attached_job, job_running
 from slicewise_cli.jobs.submitting.sending import exit_status
 from slicewise_cli.output import tell
 
@@ -23,25 +23,25 @@ def run_notebook(client: Client, command: list[str], options: JobOptions, bind: 
     except ValueError:
         raise BadInput(f"--bind {bind[:60]!r} is no IP address; write one such as 0.0.0.0") from None
     token = secrets.token_hex(24)
-    job = carrying("notebook", jupyter, "python3", command, options, f"{token} {address}")
-    with holding(client, *job) as held:
-        if not (ready := held.until(lambda patience_s: _ready(held, patience_s))):
-            raise held.failure()
-        held.tell_place()
+    job = job_running("notebook", jupyter, "python3", command, options, f"{token} {address}")
+    with attached_job(client, *job) as attached:
+        if not (ready := attached.until(lambda timeout_s: _ready(attached, timeout_s))):
+            raise attached.failure()
+        attached.tell_place()
         _print_directions(ready[1], int(ready[2]), address, token)
-        held.is_let_go = detach
+        attached.is_detached = detach
         if detach:
-            tell(f"It runs until its time limit, or `slicewise cancel {held.job.id}`.")
+            tell(f"It runs until its time limit, or `slicewise cancel {attached.job.id}`.")
             return 0
         tell("Ctrl-C ends it.")
-        held.job = client.wait(held.job)
-    tell(f"{held.job.id} {held.job.state}: {held.job.reason}")
-    return exit_status(held.job)
+        attached.job = client.wait(attached.job)
+    tell(f"{attached.job.id} {attached.job.state}: {attached.job.reason}")
+    return exit_status(attached.job)
 
 
-def _ready(held: Holding, patience_s: float) -> re.Match[str] | None:
-    time.sleep(patience_s)
-    return _READY.search(held.output()) if held.job.state == "running" else None
+def _ready(attached: AttachedJob, timeout_s: float) -> re.Match[str] | None:
+    time.sleep(timeout_s)
+    return _READY.search(attached.output()) if attached.job.state == "running" else None
 
 
 def _print_directions(host: str, port: int, address: IPv4Address | IPv6Address, token: str) -> None:

@@ -17,8 +17,8 @@ from pathlib import Path
 from slicewise import Client
 from slicewise.client.submission import JobOptions
 from slicewise_cli.jobs.interactive import relay
-from slicewise_cli.jobs.interactive.doorway import Doorway
-from slicewise_cli.jobs.interactive.holding import carrying, holding
+from slicewise_cli.jobs.interactive.attached_job import attached_job, job_running
+from slicewise_cli.jobs.interactive.listener import RelayListener
 from slicewise_cli.jobs.submitting.sending import exit_status
 from slicewise_cli.output import tell
 
@@ -34,17 +34,17 @@ def run_attached(client: Client, command: list[str], options: JobOptions) -> int
     if has_terminal and "TERM" in os.environ:
         options = options | {"env": {"TERM": os.environ["TERM"], **(options.get("env") or {})}}
     with ExitStack() as stack:
-        doorway = stack.enter_context(closing(Doorway()))
-        job = carrying("shell", relay, _python(), command, options, doorway.settings)
-        held = stack.enter_context(holding(client, *job))
-        if not (connection := held.until(doorway.admit)):
-            raise held.failure()
-        doorway.close()
+        listener = stack.enter_context(closing(RelayListener()))
+        job = job_running("shell", relay, _python(), command, options, listener.settings)
+        attached = stack.enter_context(attached_job(client, *job))
+        if not (connection := attached.until(listener.accept)):
+            raise attached.failure()
+        listener.close()
         with connection:
             if has_terminal:
-                held.tell_place()
-            answer = (_on_terminal if has_terminal else _on_pipes)(connection, doorway.secret.encode())
-        ended = held.await_end()
+                attached.tell_place()
+            answer = (_on_terminal if has_terminal else _on_pipes)(connection, listener.secret.encode())
+        ended = attached.await_end()
     if not answer or any(attempt.outcome in ("cancelled", "timed-out") for attempt in ended.history):
         tell(f"{ended.id} {ended.state}: {ended.reason}")
     return answer[0] if answer else exit_status(ended)

@@ -1,1 +1,1 @@
-"""From flags, job files and sbatch scripts to requests on the bus."""
+"""From flags, job files and standard input to drafts of requests, and from those to the bus."""

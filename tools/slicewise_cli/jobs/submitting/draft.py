@@ -47,7 +47,7 @@ class Draft:
         export, environment = fields.pop("export", "NONE" if into_image else "ALL"), own_environment()
         # Another tenant may have written the file, so there only the flag's ALL is the user's own wish.
         inherits = "export" in flags or may_inherit(fields.get("tenant"))
-        with blaming(self.origin):
+        with errors_from(self.origin):
             sent = exported(
                 export, environment, default_environment(into_image=into_image) if inherits else {}
             )
@@ -56,13 +56,14 @@ class Draft:
 
     def request(self) -> Submit:
         pool, tenant = (name or DEFAULT for name in self.owner)
-        with blaming(self.origin):
+        with errors_from(self.origin):
             command = self.fields.get("command", [])
             return build_request(command, pool, tenant, self.options, self.fields.get("array"))
 
 
 @contextmanager
-def blaming(origin: str) -> Iterator[None]:
+def errors_from(origin: str) -> Iterator[None]:
+    """Puts the file and line before the message of any bad input."""
     try:
         yield
     except BadInput as error:

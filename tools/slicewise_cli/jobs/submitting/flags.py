@@ -9,6 +9,7 @@ import typer
 from slicewise.errors import BadInput
 from slicewise.estimate.config import read_config
 from slicewise.events.requests import Submit
+from slicewise_cli.options import given_flags
 
 _FIELD_OF = {"job_id": "id", "label": "labels"}
 _OF_A_MODEL = ("task", "batch", "sequence", "dtype")
@@ -16,11 +17,7 @@ _OF_A_MODEL = ("task", "batch", "sequence", "dtype")
 
 def given_fields(context: typer.Context) -> dict[str, Any]:
     """Only what was typed, so that a flag's default never overrides a file."""
-    typed = {
-        _FIELD_OF.get(name, name): value
-        for name, value in context.params.items()
-        if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE"
-    }
+    typed = {_FIELD_OF.get(name, name): value for name, value in given_flags(context).items()}
     fields = {name: typed[name] for name in typed.keys() & {*Submit.model_fields, "export"} - {"command"}}
     if "labels" in fields:
         fields["labels"] = parse_labels(fields["labels"])

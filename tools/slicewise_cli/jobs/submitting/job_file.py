@@ -14,7 +14,7 @@ from slicewise.estimate.config import read_config
 from slicewise.events.base import NAME_PATTERN, VERSION
 from slicewise.events.codec import check_request
 from slicewise.events.requests import Submit
-from slicewise_cli.jobs.submitting.draft import SIZES, Draft, blaming
+from slicewise_cli.jobs.submitting.draft import SIZES, Draft, errors_from
 from slicewise_cli.jobs.submitting.yaml_tree import Value, parse_documents
 
 MAX_FILE_JOBS = 1000
@@ -97,7 +97,7 @@ def _field(name: str, value: Value, folder: Path) -> Any:
         raise value.error("a job file holds only jobs to submit; leave type out")
     if name not in _CHECKED_TOGETHER:
         # One at a time, so that an error has its own line.
-        with blaming(f"line {value.line}"):
+        with errors_from(f"line {value.line}"):
             check_request({"command": ["true"], name: content})
     return content
 
@@ -180,7 +180,7 @@ def _estimate(value: Value, folder: Path) -> object:
     if isinstance(value.content, dict) and isinstance(run.get("config"), str):
         config = value.content["config"]
         path = _path("config", config, folder)
-        with blaming(f"line {config.line}"):
+        with errors_from(f"line {config.line}"):
             run["config"] = read_config(path)
     return run
 

@@ -1,18 +1,23 @@
-"""Options that `submit` and `run` share."""
+"""The options that `submit` and `run` share. `flags.py` reads those that were typed."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
-import typer
+from typer import Option
 
-MemoryOption = Annotated[str | None, typer.Option(metavar="SIZE", help="GPU memory, such as 12GiB.")]
-ProfileOption = Annotated[str | None, typer.Option(help="A MIG profile, such as 1g.10gb.")]
-GpuModelOption = Annotated[str | None, typer.Option(help="Only this model, as `nodes` names it.")]
-CpusOption = Annotated[int | None, typer.Option(help="CPUs for each GPU or slice.")]
-HostMemoryOption = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="Host memory for each GPU or slice.")
-]
-LabelOption = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only on nodes with it. Repeatable.")
-]
-PriorityOption = Annotated[int, typer.Option(help="Larger is more urgent.")]
-WorkdirOption = Annotated[str, typer.Option(metavar="DIR", help="Where it runs.")]
+
+@dataclass(frozen=True)
+class ResourceOptions:
+    memory: Annotated[str | None, Option(metavar="SIZE", help="GPU memory, such as 12GiB.")] = None
+    profile: Annotated[str | None, Option(help="A MIG profile, such as 1g.10gb.")] = None
+    gpus: Annotated[int | None, Option(help="Whole GPUs, in one node or several.")] = None
+    gpu_model: Annotated[str | None, Option(help="Only this model, as `nodes` names it.")] = None
+    cpus: Annotated[int | None, Option(help="CPUs for each GPU or slice.")] = None
+    host_memory: Annotated[str | None, Option(metavar="SIZE", help="Host memory for each GPU or slice.")] = (
+        None
+    )
+    label: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Only on nodes with it. Repeatable.")
+    ] = None
+    priority: Annotated[int, Option(help="Larger is more urgent.")] = 0
+    workdir: Annotated[str, Option(metavar="DIR", help="Where it runs.")] = "."

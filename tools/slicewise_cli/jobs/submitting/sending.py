@@ -12,8 +12,8 @@ from slicewise.events.requests import Submit
 from slicewise.events.status import Job
 from slicewise.repeats import REPEATED, is_repeat
 from slicewise_cli.display.job_output import print_output
-from slicewise_cli.display.job_tables import count_states, most_telling
-from slicewise_cli.jobs.submitting.draft import Draft, blaming
+from slicewise_cli.display.job_tables import count_states, most_relevant
+from slicewise_cli.jobs.submitting.draft import Draft, errors_from
 from slicewise_cli.output import local_time, print_json, tell
 
 Clients = Callable[[str | None, str | None], Client]
@@ -121,7 +121,7 @@ def _check_names(drafts: list[Draft], client: Client) -> None:
     for draft in drafts:
         request = draft.request()
         others = [name for name in request.after or () if not {name, name.rpartition(".")[0]} & own]
-        with blaming(f"{draft.origin}: after"):
+        with errors_from(f"{draft.origin}: after"):
             for name in others:
                 client.find(name, whole_id=True)
         if _conflicts(request, existing.get(str(request.id))):
@@ -139,7 +139,7 @@ def _conflicts(request: Submit, job: Job | None) -> bool:
 
 def _send(draft: Draft, client: Client) -> _Sent:
     command, size = draft.fields["command"], draft.fields.get("array")
-    with blaming(draft.origin):
+    with errors_from(draft.origin):
         if size is None:
             return _Sent(client, [client.submit(command, **draft.options)], is_array=False)
         return _Sent(client, client.submit_array(command, size, **draft.options), is_array=True)
@@ -147,7 +147,7 @@ def _send(draft: Draft, client: Client) -> _Sent:
 
 def _tell_repeat(each: _Sent, *, waits: bool) -> None:
     """An earlier job that will not succeed must not pass for a new one. Waiting gives its own status."""
-    job = most_telling(each.jobs)
+    job = most_relevant(each.jobs)
     told = f"{each.name} was submitted before, at {local_time(job.submitted_s)}, so nothing new was started"
     is_over = all(found.finished or "stopping: cancelled" in found.reason for found in each.jobs)
     if is_over and job.state != "succeeded" and not waits:
@@ -173,7 +173,7 @@ def _report(sent: list[_Sent], as_json: bool) -> None:
 
 
 def _tell_state(jobs: list[Job]) -> None:
-    job = most_telling(jobs)
+    job = most_relevant(jobs)
     if len(jobs) == 1:
         tell(f"{job.state}: {job.reason.removeprefix(f'{REPEATED}; ')}")
     else:

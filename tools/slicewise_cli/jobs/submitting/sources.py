@@ -27,9 +27,7 @@ Nodes = Callable[[], Sequence[Node]]
 
 
 @dataclass(frozen=True)
-class Asked:
-    """The command line."""
-
+class CommandLine:
     words: list[str]
     flags: dict[str, Any]
     pool: str | None
@@ -39,32 +37,32 @@ class Asked:
     stdin: StandardInput
     on_each_node: bool = False
 
-    def over(self, draft: Draft) -> Draft:
+    def applied_to(self, draft: Draft) -> Draft:
         draft = replace(draft, fields={"pool": self.pool, "tenant": self.tenant} | draft.fields)
         return draft.with_flags(
             self.flags | ({"command": self.words} if self.words else {}), self.may_inherit
         )
 
 
-def read_drafts(file: str | None, asked: Asked, nodes: Nodes) -> tuple[list[Draft], bool]:
+def read_drafts(file: str | None, typed: CommandLine, nodes: Nodes) -> tuple[list[Draft], bool]:
     """And whether the file itself asks to be waited for."""
     is_first_word = file is None
     if is_first_word:
-        file, words = _file_and_arguments(asked.words, asked.flags)
-        asked = replace(asked, words=words)
+        file, words = _file_and_arguments(typed.words, typed.flags)
+        typed = replace(typed, words=words)
     if file is None:
-        return asked.stdin.given_to([asked.over(Draft({}))]), False
+        return typed.stdin.given_to([typed.applied_to(Draft({}))]), False
     name, text = _read(file)
     if _is_script(name, text):
-        asked.stdin.refuse("as in Slurm, a batch script gets no standard input; write #SBATCH --input=FILE")
-        return _script_draft(name, text, asked, nodes)
-    if is_first_word and asked.words:
+        typed.stdin.refuse("as in Slurm, a batch script gets no standard input; write #SBATCH --input=FILE")
+        return _script_draft(name, text, typed, nodes)
+    if is_first_word and typed.words:
         raise BadInput(f"a job file takes no arguments; put the options before {name}, or use --file")
-    drafts = _job_file_drafts(name, text, asked)
+    drafts = _job_file_drafts(name, text, typed)
     if file in ("-", "/dev/stdin", "/dev/fd/0"):
-        asked.stdin.refuse("standard input holds the job file; leave --stdin out, or give the file's name")
+        typed.stdin.refuse("standard input holds the job file; leave --stdin out, or give the file's name")
         return drafts, False
-    return asked.stdin.given_to(drafts), False
+    return typed.stdin.given_to(drafts), False
 
 
 def _file_and_arguments(command: list[str], flags: dict[str, Any]) -> tuple[str | None, list[str]]:
@@ -111,31 +109,31 @@ def _is_script(name: str, text: str) -> bool:
     return name.lower().endswith(_SCRIPT_SUFFIXES) or text.startswith("#!") or bool(_DIRECTIVE.search(text))
 
 
-def _job_file_drafts(name: str, text: str, asked: Asked) -> list[Draft]:
+def _job_file_drafts(name: str, text: str, typed: CommandLine) -> list[Draft]:
     from slicewise_cli.jobs.submitting.job_file import read_jobs
 
     # A pipe, such as /dev/fd/63, has no folder of its own.
     drafts = read_jobs(text, name, Path(absolute(Path(name).parent if Path(name).is_file() else ".")))
-    if "id" in asked.flags and len(drafts) > 1:
+    if "id" in typed.flags and len(drafts) > 1:
         raise BadInput(f"--id names one job, but {name} holds {len(drafts)}; leave it out")
     for draft in drafts:
-        if not (asked.words or draft.fields.get("command")):
+        if not (typed.words or draft.fields.get("command")):
             raise BadInput(f"{draft.origin}: command is missing; write one such as [python, train.py]")
-    return [asked.over(draft) for draft in drafts]
+    return [typed.applied_to(draft) for draft in drafts]
 
 
-def _script_draft(name: str, text: str, asked: Asked, nodes: Nodes) -> tuple[list[Draft], bool]:
-    from slicewise_cli.jobs.submitting.sbatch.script import Script
+def _script_draft(name: str, text: str, typed: CommandLine, nodes: Nodes) -> tuple[list[Draft], bool]:
+    from slicewise_cli.jobs.sbatch.script import Script
 
     script = Script.read(text, name)
-    flags = {"tenant": asked.tenant} | asked.flags
+    flags = {"tenant": typed.tenant} | typed.flags
     draft = script.draft(
-        asked.words,
+        typed.words,
         flags,
         nodes(),
-        pool=asked.pool,
-        on_each_node=asked.on_each_node,
-        may_inherit=asked.may_inherit,
+        pool=typed.pool,
+        on_each_node=typed.on_each_node,
+        may_inherit=typed.may_inherit,
     )
     draft.request()
     for note in script.notes:

@@ -42,7 +42,7 @@ class StandardInput:
 
     def given_to(self, drafts: list[Draft]) -> list[Draft]:
         text = self._read(any(_reads_its_program(draft.fields["command"]) for draft in drafts))
-        return [_carrying(draft, text) for draft in drafts] if text else drafts
+        return [_with_input(draft, text) for draft in drafts] if text else drafts
 
     def check_still_silent(self) -> None:
         if self._was_silent and _has_unread_bytes():
@@ -119,7 +119,7 @@ def _read_to_end(silence_s: float | None) -> str:
     return text
 
 
-def _carrying(draft: Draft, text: str) -> Draft:
+def _with_input(draft: Draft, text: str) -> Draft:
     fields = draft.fields
     command, folder = fields["command"], absolute(fields.get("workdir") or ".")
     name = re.sub(r"[^\w.-]", "_", PurePosixPath(command[0]).name)[:40]

@@ -80,8 +80,8 @@ def _check_gpu(gpu: Gpu, cordons: Cordons, switch_mig: bool) -> list[Finding]:
 def _summary(name: str, state: GpuState, has_mig: bool) -> Finding:
     parts = [state.model.name]
     if state.mig:
-        # Listing slices takes the same privilege as cutting them.
-        parts += ["MIG mode on", "may cut slices"]
+        # Listing slices takes the same privilege as creating them.
+        parts += ["MIG mode on", "may create slices"]
     else:
         parts.append("MIG mode off" if has_mig else "no MIG")
     if pids := [pid for found in state.slices for pid in found.pids]:

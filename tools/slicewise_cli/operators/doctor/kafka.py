@@ -68,10 +68,10 @@ def replication(partitions: Sequence[tuple[str, dict[str, Any]]]) -> Finding:
     return Finding("replication", "ok", f"replicas: {fewest}, all in step")
 
 
-async def clock(bus: Bus, inbox: Topic, patience_s: float) -> Finding | None:
+async def clock(bus: Bus, inbox: Topic, timeout_s: float) -> Finding | None:
     """None if nothing is appended, for which the check of its placement gives the cause."""
     try:
-        async with asyncio.timeout(patience_s):
+        async with asyncio.timeout(timeout_s):
             skew = await _skew(KafkaAddress.parse(bus.address), inbox)
     except (TimeoutError, SlicewiseError):
         return None

@@ -1,6 +1,5 @@
 """A profile, whether measured or imported, and where it goes: the screen, a file and the pool."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from slicewise import BadInput, Client, Node
 from slicewise.events.inbox import Slowdown
 from slicewise_cli.operators.profiling.benchmark import STEPS
 from slicewise_cli.output import print_json, print_table, tell
+from slicewise_cli.output_files import writing
 from slicewise_sim.readers.variability import COLUMNS, read_profile
 from slicewise_sim.reports.export import write_rows
 
@@ -29,7 +29,7 @@ class Reading:
 
 
 @dataclass(frozen=True, slots=True)
-class Gap:
+class Skipped:
     """A GPU without a reading, in one class or, with none named, in any."""
 
     gpu: Gpu
@@ -41,7 +41,7 @@ class Gap:
 @dataclass(frozen=True, slots=True)
 class Profile:
     readings: list[Reading]
-    gaps: list[Gap]
+    skipped: list[Skipped]
 
 
 def gpus_of(node: Node) -> list[Gpu]:
@@ -65,7 +65,7 @@ def imported(path: Path, nodes: list[Node]) -> Profile:
 def show(profile: Profile, *, as_json: bool, in_full: bool) -> None:
     if as_json:
         skipped = [
-            _named(g.gpu, g.job_class) | {"reason": g.reason, "failed": g.failed} for g in profile.gaps
+            _named(g.gpu, g.job_class) | {"reason": g.reason, "failed": g.failed} for g in profile.skipped
         ]
         slowdowns = [
             _named(r.gpu, r.job_class) | {"slowdown": r.slowdown, "time_s": r.time_s}
@@ -78,29 +78,16 @@ def show(profile: Profile, *, as_json: bool, in_full: bool) -> None:
         worst = max(profile.readings, key=lambda reading: reading.slowdown)
         print(f"slowdowns: {len(profile.readings):,}; GPUs: {len({r.gpu for r in profile.readings}):,}")
         print(f"largest: {worst.slowdown:.2f}, GPU {worst.gpu.index} of {worst.gpu.node}, {worst.job_class}")
-    for gap in profile.gaps:
-        in_class = f" in class {gap.job_class}" if gap.job_class else ""
-        tell(f"Skipped GPU {gap.gpu.index} of {gap.gpu.node}{in_class}: {gap.reason}")
-
-
-def check_writable(path: Path) -> None:
-    """Before the measuring, which is long."""
-    if (
-        path.is_dir()
-        or not path.parent.is_dir()
-        or not os.access(path if path.exists() else path.parent, os.W_OK)
-    ):
-        raise BadInput(f"cannot write {path}; give --output a file in a folder that you may write to")
+    for skip in profile.skipped:
+        in_class = f" in class {skip.job_class}" if skip.job_class else ""
+        tell(f"Skipped GPU {skip.gpu.index} of {skip.gpu.node}{in_class}: {skip.reason}")
 
 
 def write_csv(path: Path, profile: Profile) -> None:
     # Four decimals, since 1.234 is a thousand in some countries.
     rows = [(r.gpu.node, r.gpu.index, r.job_class, f"{r.slowdown:.4f}") for r in profile.readings]
-    try:
-        with path.open("w", newline="") as file:
-            write_rows(file, [COLUMNS, *rows])
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}; nothing was sent") from None
+    with writing("--output", path) as file:
+        write_rows(file, [COLUMNS, *rows])
 
 
 def send(client: Client, profile: Profile) -> None:
@@ -115,12 +102,5 @@ def _named(gpu: Gpu, job_class: str) -> dict[str, object]:
 
 
 def _row(reading: Reading) -> tuple[object, ...]:
-    gpu = reading.gpu
-    return (
-        gpu.node,
-        gpu.index,
-        gpu.model,
-        reading.job_class,
-        f"{reading.time_s:.2f}",
-        f"{reading.slowdown:.2f}",
-    )
+    gpu, figures = reading.gpu, (f"{reading.time_s:.2f}", f"{reading.slowdown:.2f}")
+    return gpu.node, gpu.index, gpu.model, reading.job_class, *figures

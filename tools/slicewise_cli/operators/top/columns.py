@@ -18,7 +18,7 @@ class Column:
     width: int
     """With 0 it takes the rest."""
     right: bool = False
-    spare: bool = False
+    optional: bool = False
     """Left out of a narrow terminal, the last of them first."""
 
 
@@ -30,7 +30,7 @@ class Columns:
     def __init__(self, columns: Sequence[Column], width: int, least_rest: int = _LEAST_REST) -> None:
         self._kept = dict(enumerate(columns))
         for at in reversed(range(len(columns))):
-            if columns[at].spare and self._fixed_width() + least_rest > width:
+            if columns[at].optional and self._fixed_width() + least_rest > width:
                 del self._kept[at]
         self.rest = max(1, width - self._fixed_width())
 

@@ -7,8 +7,8 @@ from rich.text import Text
 from slicewise import overview
 from slicewise_cli.operators.top import VIEWS
 from slicewise_cli.operators.top.columns import plain
-from slicewise_cli.operators.top.picture import Picture
 from slicewise_cli.operators.top.sections import SECTIONS, Section
+from slicewise_cli.operators.top.state import ClusterState
 
 _HEAD_LINES = 3
 """Before a section's rows: a gap, the title and the header."""
@@ -39,10 +39,10 @@ class Screen:
             self._view, self._start = VIEWS[(VIEWS.index(self._view) + turns[key]) % len(VIEWS)], 0
         self._start = max(0, self._start + steps.get(key, 0))
 
-    def frame(self, picture: Picture, width: int, height: int) -> list[Text]:
+    def frame(self, cluster: ClusterState, width: int, height: int) -> list[Text]:
         """With all four sections on show, scrolling moves the GPUs."""
-        lines, sections = _headlines(picture), self._sections(picture, width)
-        sizes = _shared_out([section.count for section in sections], height - len(lines) - 1)
+        lines, sections = _summary_lines(cluster), self._sections(cluster, width)
+        sizes = _section_heights([section.count for section in sections], height - len(lines) - 1)
         self._page = max(1, sizes[0])
         self._start = min(self._start, max(0, sections[0].count - self._page))
         for at, (section, size) in enumerate(zip(sections, sizes, strict=True)):
@@ -50,14 +50,14 @@ class Screen:
         lines = (lines + [Text()] * height)[: max(1, height - 1)]
         return _cropped([*lines, self._keys()][:height], width)
 
-    def printed(self, picture: Picture, width: int) -> list[Text]:
-        lines = _headlines(picture)
-        for section in self._sections(picture, width):
+    def printed(self, cluster: ClusterState, width: int) -> list[Text]:
+        lines = _summary_lines(cluster)
+        for section in self._sections(cluster, width):
             lines += _section_lines(section, 0, _PRINTED_ROWS if self._view == "all" else section.count)
         return _cropped(lines, width)
 
-    def _sections(self, picture: Picture, width: int) -> list[Section]:
-        return [make(picture, width) for name, make in SECTIONS.items() if self._view in ("all", name)]
+    def _sections(self, cluster: ClusterState, width: int) -> list[Section]:
+        return [make(cluster, width) for name, make in SECTIONS.items() if self._view in ("all", name)]
 
     def _keys(self) -> Text:
         views = [
@@ -66,26 +66,26 @@ class Screen:
         return Text("  ").join([plain("q quit"), *views, plain("arrows, PgUp, PgDn scroll", "dim")])
 
 
-def _headlines(picture: Picture) -> list[Text]:
-    total = overview.totals(picture.nodes.values())
+def _summary_lines(cluster: ClusterState) -> list[Text]:
+    total = overview.totals(cluster.nodes.values())
     emulated = " (emulated)" if total.emulated == total.gpus else f" ({total.emulated:,} emulated)"
     facts = [
         f"{total.gpus:,} GPU{'s' * (total.gpus != 1)}{emulated if total.emulated else ''}",
         f"{total.held_gpus / max(1, total.gpus):.0%} held",
-        f"{len(picture.running):,} running",
-        f"{len(picture.queue):,} queued",
+        f"{len(cluster.running):,} running",
+        f"{len(cluster.queue):,} queued",
         total.out_of_service and f"{total.out_of_service:,} out of service",
         total.slow and f"{total.slow:,} slow",
         total.power_w and f"{total.power_w:,.0f} W",
     ]
-    warnings = overview.warnings(picture.nodes.values(), time.time())
+    warnings = overview.warnings(cluster.nodes.values(), time.time())
     return [
         plain(", ".join(str(fact) for fact in facts if fact), "bold"),
         *(plain(text, "bold yellow") for text in warnings),
     ]
 
 
-def _shared_out(counts: list[int], height: int) -> list[int]:
+def _section_heights(counts: list[int], height: int) -> list[int]:
     """Rows for each section: equal shares, and what a short one leaves goes to the longer."""
     room, sizes = (
         height - sum(_HEAD_LINES if count else _HEAD_LINES - 1 for count in counts),

@@ -14,9 +14,9 @@ from slicewise.events.status import GpuStatus, Job, Node, SliceStatus, Tenant
 from slicewise.units import format_duration, format_energy
 from slicewise_cli.display.slices import memory_bar, side_by_side
 from slicewise_cli.operators.top.columns import Column, Columns, plain
-from slicewise_cli.operators.top.picture import Picture
+from slicewise_cli.operators.top.state import ClusterState
 
-_NEARLY_FULL = 0.9
+_NEARLY_FULL_SHARE = 0.9
 _MOST_NAME_WIDTH = 24
 _MOST_SLICES_WIDTH = 128
 _CONDITION_STYLES = {"ready": "", "cordoned": "bold red", "lost": "bold red"}
@@ -31,16 +31,16 @@ class Section:
     """From one place up to another."""
 
 
-def gpus(picture: Picture, width: int) -> Section:
-    nodes = sorted(picture.nodes.values(), key=lambda node: (node.pool, len(node.name), node.name))
+def gpus(cluster: ClusterState, width: int) -> Section:
+    nodes = sorted(cluster.nodes.values(), key=lambda node: (node.pool, len(node.name), node.name))
     found = [(node, gpu) for node in nodes for gpu in node.gpus]
 
     def name(node: Node) -> str:
-        return _in_pool(picture, node.pool, node.name)
+        return _in_pool(cluster, node.pool, node.name)
 
     first = [_name_column("NODE", map(name, nodes)), Column("GPU", 3, right=True), Column("STATE", 8)]
-    spare = [Column("MODEL", 10, spare=True), Column("POWER", 5, right=True, spare=True)]
-    columns = Columns([*first, *spare, Column("SLICES", 0)], width, least_rest=56)
+    optional = [Column("MODEL", 10, optional=True), Column("POWER", 5, right=True, optional=True)]
+    columns = Columns([*first, *optional, Column("SLICES", 0)], width, least_rest=56)
 
     def row(node: Node, gpu: GpuStatus) -> Text:
         word, why = overview.condition(node, gpu)
@@ -48,44 +48,44 @@ def gpus(picture: Picture, width: int) -> Section:
         slices.rstrip()
         state, power = plain(word, _CONDITION_STYLES.get(word, "yellow")), f"{gpu.power_w or 0:.0f} W"
         cells = name(node), str(gpu.index), state, gpu.model or "unknown", power if gpu.power_w else "-"
-        return columns.line([*cells, slices or plain(why or "none cut", "dim")])
+        return columns.line([*cells, slices or plain(why or "no slices", "dim")])
 
     return Section(
         "GPUs", len(found), columns.header(), lambda start, stop: (row(*one) for one in found[start:stop])
     )
 
 
-def queue(picture: Picture, width: int) -> Section:
-    some = list(islice(picture.queued.values(), 1000))
-    position = Column("#", len(f"{len(picture.queue):,}"), right=True)
-    times = [Column("AGE", 8, right=True, spare=True), Column("PRIORITY", 8, right=True, spare=True)]
+def queue(cluster: ClusterState, width: int) -> Section:
+    some = list(islice(cluster.queued.values(), 1000))
+    position = Column("#", len(f"{len(cluster.queue):,}"), right=True)
+    times = [Column("AGE", 8, right=True, optional=True), Column("PRIORITY", 8, right=True, optional=True)]
     columns = Columns(
-        [position, *_job_columns(picture, some), *times, Column("REASON", 0)], width, least_rest=44
+        [position, *_job_columns(cluster, some), *times, Column("REASON", 0)], width, least_rest=44
     )
 
     def rows(start: int, stop: int) -> Iterable[Text]:
-        for place, key in islice(picture.queue.in_order(picture.tenants), start, stop):
-            job = picture.queued[key]
+        for place, key in islice(cluster.queue.in_order(cluster.tenants), start, stop):
+            job = cluster.queued[key]
             shown = f"{place:,}" if place else "-"
             yield columns.line(
-                [shown, *_job_cells(picture, job), _since(job.submitted_s), str(job.priority), job.reason]
+                [shown, *_job_cells(cluster, job), _since(job.submitted_s), str(job.priority), job.reason]
             )
 
-    return Section("Queue", len(picture.queue), columns.header(), rows)
+    return Section("Queue", len(cluster.queue), columns.header(), rows)
 
 
-def running(picture: Picture, width: int) -> Section:
+def running(cluster: ClusterState, width: int) -> Section:
     """The fullest first, since those are the ones to watch."""
-    used_mib = _used_mib(picture.nodes.values())
-    jobs = [job for job in picture.running.values() if job.history]
+    used_mib = _used_mib(cluster.nodes.values())
+    jobs = [job for job in cluster.running.values() if job.history]
     jobs.sort(key=lambda job: (-used_mib.get(job.key, 0) / max(1, job.history[-1].limit_mib), job.key))
     place = [
-        _name_column("NODE", (job.history[-1].place.node for job in jobs), spare=True),
-        Column("PROFILE", 8, spare=True),
+        _name_column("NODE", (job.history[-1].place.node for job in jobs), optional=True),
+        Column("PROFILE", 8, optional=True),
     ]
-    run = [Column("RAN", 8, right=True, spare=True), Column("ATTEMPT", 7, right=True, spare=True)]
+    run = [Column("RAN", 8, right=True, optional=True), Column("ATTEMPT", 7, right=True, optional=True)]
     columns = Columns(
-        [*_job_columns(picture, jobs), Column("MEMORY", 23), *place, *run, Column("COMMAND", 0)], width, 12
+        [*_job_columns(cluster, jobs), Column("MEMORY", 23), *place, *run, Column("COMMAND", 0)], width, 12
     )
 
     def row(job: Job) -> Text:
@@ -95,7 +95,7 @@ def running(picture: Picture, width: int) -> Section:
         ran = _since(attempt.started_s) if attempt.started_s else "-"
         return columns.line(
             [
-                *_job_cells(picture, job),
+                *_job_cells(cluster, job),
                 memory,
                 *where,
                 ran,
@@ -107,18 +107,18 @@ def running(picture: Picture, width: int) -> Section:
     return Section("Running", len(jobs), columns.header(), lambda start, stop: map(row, jobs[start:stop]))
 
 
-def tenants(picture: Picture, width: int) -> Section:
+def tenants(cluster: ClusterState, width: int) -> Section:
     found = sorted(
-        map(operations.up_to_now, picture.tenants.values()), key=lambda one: (-one.gpu_hours, one.name)
+        map(operations.up_to_now, cluster.tenants.values()), key=lambda one: (-one.gpu_hours, one.name)
     )
     names = [
         _name_column("TENANT", (one.name for one in found)),
-        _name_column("POOL", (one.pool for one in found), spare=True),
+        _name_column("POOL", (one.pool for one in found), optional=True),
     ]
     use = [
         Column("HELD GPUS", 9, right=True),
         Column("GPU HOURS", 10, right=True),
-        Column("ENERGY", 11, right=True, spare=True),
+        Column("ENERGY", 11, right=True, optional=True),
     ]
     columns = Columns([*names, *use, Column("MEMORY USED", 0)], width)
 
@@ -137,21 +137,21 @@ def tenants(picture: Picture, width: int) -> Section:
 SECTIONS = {"gpus": gpus, "queue": queue, "running": running, "tenants": tenants}
 
 
-def _name_column(name: str, names: Iterable[str], *, spare: bool = False) -> Column:
-    return Column(name, min(_MOST_NAME_WIDTH, max(map(len, [name, *names]))), spare=spare)
+def _name_column(name: str, names: Iterable[str], *, optional: bool = False) -> Column:
+    return Column(name, min(_MOST_NAME_WIDTH, max(map(len, [name, *names]))), optional=optional)
 
 
-def _job_columns(picture: Picture, jobs: list[Job]) -> list[Column]:
-    owners = (_in_pool(picture, job.pool, job.tenant) for job in jobs)
-    return [_name_column("JOB", (job.id for job in jobs)), _name_column("TENANT", owners, spare=True)]
+def _job_columns(cluster: ClusterState, jobs: list[Job]) -> list[Column]:
+    owners = (_in_pool(cluster, job.pool, job.tenant) for job in jobs)
+    return [_name_column("JOB", (job.id for job in jobs)), _name_column("TENANT", owners, optional=True)]
 
 
-def _job_cells(picture: Picture, job: Job) -> list[str]:
-    return [job.id, _in_pool(picture, job.pool, job.tenant)]
+def _job_cells(cluster: ClusterState, job: Job) -> list[str]:
+    return [job.id, _in_pool(cluster, job.pool, job.tenant)]
 
 
-def _in_pool(picture: Picture, pool: str, name: str) -> str:
-    return f"{pool}/{name}" if len(picture.pools) > 1 else name
+def _in_pool(cluster: ClusterState, pool: str, name: str) -> str:
+    return f"{pool}/{name}" if len(cluster.pools) > 1 else name
 
 
 def _since(time_s: float) -> str:
@@ -168,7 +168,7 @@ def _used_mib(nodes: Iterable[Node]) -> dict[str, float]:
 
 
 def _colour(share: float) -> str:
-    return "yellow" if share >= _NEARLY_FULL else "cyan"
+    return "yellow" if share >= _NEARLY_FULL_SHARE else "cyan"
 
 
 def _memory(used_mib: float, limit_mib: int) -> Text:
@@ -181,13 +181,8 @@ def _memory(used_mib: float, limit_mib: int) -> Text:
 def _slice(slice_: SliceStatus, width: int) -> Text:
     """The brackets show its size where there is no colour."""
     share = (slice_.used_mib or 0) / max(1, slice_.memory_mib)
-    name = plain(
-        slice_.job.rpartition("/")[2]
-        if slice_.job
-        else "stranger"
-        if slice_.state == "taken"
-        else slice_.state
-    ).plain
+    state = "stranger" if slice_.state == "taken" else slice_.state
+    name = plain(slice_.job.rpartition("/")[2] if slice_.job else state).plain
     use = "" if slice_.used_mib is None else f" {share:.0%}"
     labels = f"{name} {slice_.profile}{use}", name + use
     label = next((label for label in labels if len(label) <= width - 2), name)

@@ -11,8 +11,8 @@ from rich.console import Console
 from slicewise.bus.runner import first_of
 from slicewise.client.async_client import AsyncClient
 from slicewise.client.changes import Changes
-from slicewise_cli.operators.top.picture import Picture
 from slicewise_cli.operators.top.screen import Screen
+from slicewise_cli.operators.top.state import ClusterState
 from slicewise_cli.operators.top.terminal import Terminal
 
 _REDRAW_S = 1
@@ -24,19 +24,19 @@ async def run(bus: str | None, pool: str | None, tenant: str | None, view: str, 
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
     async with AsyncClient(bus, pool=pool, tenant=tenant) as client, aclosing(client.changes()) as changes:
-        picture = Picture()
-        picture.update(await anext(changes))
+        cluster = ClusterState()
+        cluster.update(await anext(changes))
         if is_live and not console.is_dumb_terminal:
-            await _Watch(console, Screen(view), picture).run(changes)
+            await _Watch(console, Screen(view), cluster).run(changes)
         else:
-            console.print(*Screen(view).printed(picture, console.width), sep="\n")
+            console.print(*Screen(view).printed(cluster, console.width), sep="\n")
 
 
 class _Watch:
-    def __init__(self, console: Console, screen: Screen, picture: Picture) -> None:
+    def __init__(self, console: Console, screen: Screen, cluster: ClusterState) -> None:
         self._console = console
         self._screen = screen
-        self._picture = picture
+        self._cluster = cluster
         self._redraw = asyncio.Event()
         self._quit = asyncio.Event()
 
@@ -59,10 +59,10 @@ class _Watch:
     async def _draw(self, terminal: Terminal) -> None:
         while not self._quit.is_set():
             self._redraw.clear()
-            terminal.show(self._screen.frame(self._picture, *self._console.size))
+            terminal.show(self._screen.frame(self._cluster, *self._console.size))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._redraw.wait(), _REDRAW_S)
 
     async def _follow(self, changes: AsyncIterator[Changes]) -> None:
         async for change in changes:
-            self._picture.update(change)
+            self._cluster.update(change)

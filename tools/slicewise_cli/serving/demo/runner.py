@@ -19,9 +19,9 @@ from slicewise.events.requests import Cancel
 from slicewise.events.status import Job, Node
 from slicewise.events.telemetry import Sample, Telemetry
 from slicewise_cli.output import print_json, print_table, tell
-from slicewise_cli.serving.demo import stage, summary
-from slicewise_cli.serving.demo.board import Board
-from slicewise_cli.serving.demo.script import GPUS, JOBS, MEMORY_SCALE, SIZING
+from slicewise_cli.serving.demo import cluster, summary
+from slicewise_cli.serving.demo.view import DemoView
+from slicewise_cli.serving.demo.workload import GPUS, JOBS, MEMORY_SCALE, SIZING
 
 _TIMEOUT_S = 150
 _decode = Decoder[Job | Node | Telemetry](Job | Node | Telemetry)
@@ -33,22 +33,22 @@ def run(bus: str | None, *, as_json: bool) -> None:
     tell(f"{len(JOBS)} real processes on EMULATED GPUs ({GPUS}), sliced and, beside that, one job per GPU.")
     bus_name = "Kafka" if is_kafka(address) else "embedded"
     tell(f"GPU memory is resident memory times {MEMORY_SCALE}. Bus: {bus_name}.")
-    board = Board()
+    view = DemoView()
     with tempfile.TemporaryDirectory(prefix="slicewise-demo-", ignore_cleanup_errors=True) as folder:
-        asyncio.run(_perform(address, Path(folder), board))
-    if not board.finished:
+        asyncio.run(_run_jobs(address, Path(folder), view))
+    if not view.finished:
         raise SlicewiseError("the demo was stopped before its jobs had ended")
-    _print_summary(board, as_json)
-    for job in board.jobs.values():
+    _print_summary(view, as_json)
+    for job in view.jobs.values():
         if job.state != "succeeded":
             raise SlicewiseError(f"the demo's job {job.key} is {job.state}: {job.reason}")
 
 
-async def _perform(address: str, folder: Path, board: Board) -> None:
-    async with stage.services(address, folder) as (bus, services):
-        watchers = [_watch(bus, topic.name, board) for topic in (topics.JOBS, topics.NODES, topics.TELEMETRY)]
-        await first_of(*watchers, _submit_all(bus, board), _display(board), _failure(services), interrupted())
-        if not board.finished:
+async def _run_jobs(address: str, folder: Path, view: DemoView) -> None:
+    async with cluster.services(address, folder) as (bus, services):
+        watchers = [_watch(bus, topic.name, view) for topic in (topics.JOBS, topics.NODES, topics.TELEMETRY)]
+        await first_of(*watchers, _submit_all(bus, view), _display(view), _failure(services), interrupted())
+        if not view.finished:
             await _cancel_all(bus)
 
 
@@ -57,15 +57,15 @@ async def _failure(services: "asyncio.Task[None]") -> None:
         await asyncio.wait_for(asyncio.shield(services), _TIMEOUT_S)
 
 
-async def _watch(bus: Bus, topic: str, board: Board) -> None:
+async def _watch(bus: Bus, topic: str, view: DemoView) -> None:
     async with bus.reader(topic) as reader:
         while True:
             for record in await reader.read(1):
                 if isinstance(event := _decode(record.value), Job | Node | Sample):
-                    board.update(event)
+                    view.update(event)
 
 
-async def _submit_all(bus: Bus, board: Board) -> None:
+async def _submit_all(bus: Bus, view: DemoView) -> None:
     async def submit_to(pool: str) -> None:
         async with AsyncClient(bus.address, pool=pool) as client:
             for job in JOBS:
@@ -81,27 +81,27 @@ async def _submit_all(bus: Bus, board: Board) -> None:
                     workdir=None,
                 )
 
-    while len(board.nodes) < len(SIZING):
+    while len(view.nodes) < len(SIZING):
         await asyncio.sleep(0.05)
     await asyncio.gather(*map(submit_to, SIZING))
-    while not board.finished:
+    while not view.finished:
         await asyncio.sleep(0.05)
 
 
-async def _display(board: Board) -> None:
-    """Without a terminal, the news alone."""
+async def _display(view: DemoView) -> None:
+    """Without a terminal, only the decisions."""
     console = Console(stderr=True)
     if console.is_terminal:
         with Live(console=console, auto_refresh=False, transient=False) as live:
             try:
                 while True:
-                    live.update(board.render(), refresh=True)
+                    live.update(view.render(), refresh=True)
                     await asyncio.sleep(0.2)
             finally:
-                live.update(board.render(), refresh=True)
+                live.update(view.render(), refresh=True)
     while True:
-        while board.news:
-            tell(board.news.pop(0))
+        while view.decisions:
+            tell(view.decisions.pop(0))
         await asyncio.sleep(0.2)
 
 
@@ -114,9 +114,9 @@ async def _cancel_all(bus: Bus) -> None:
                 await client.wait(job)
 
 
-def _print_summary(board: Board, as_json: bool) -> None:
+def _print_summary(view: DemoView, as_json: bool) -> None:
     by_pool = {
-        pool: summary.figures([job for job in board.jobs.values() if job.pool == pool]) for pool in SIZING
+        pool: summary.figures([job for job in view.jobs.values() if job.pool == pool]) for pool in SIZING
     }
     if as_json:
         print_json({"emulated": True, **by_pool})

@@ -1,4 +1,4 @@
-"""The parent of a probed command: `python keeper.py COMMAND...`.
+"""The parent of a probed command: `python subreaper.py COMMAND...`.
 
 It prints the command's exit status if the command ends by itself. Then, or as soon as its own standard
 input closes, it ends every process that the command started. So not even a killed probe leaves one behind.
@@ -19,12 +19,12 @@ GRACE_S = 2
 KILL_TIMEOUT_S = 20
 
 
-def keep(command: list[str]) -> None:
+def run(command: list[str]) -> None:
     if sys.platform == "linux":
         # Adopt orphans, so that a process which detaches itself stays a descendant.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
-        # Its own session, so that a script's `kill 0` does not reach the keeper.
+        # Its own session, so that a script's `kill 0` does not reach the subreaper.
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True)
     except OSError as error:
         sys.exit(f"cannot run {command[0]}: {error.strerror}")
@@ -56,4 +56,4 @@ def _signal_descendants(*, force: bool) -> bool:
 
 
 if __name__ == "__main__":
-    keep(sys.argv[1:])
+    run(sys.argv[1:])

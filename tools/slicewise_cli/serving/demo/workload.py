@@ -30,9 +30,9 @@ class DemoJob:
         ]
 
 
-GROWER = DemoJob("generate", None, 14, 100, 6200, time_limit="16s")
+GROWING_JOB = DemoJob("generate", None, 14, 100, 6200, time_limit="16s")
 JOBS = (
-    GROWER,
+    GROWING_JOB,
     DemoJob("finetune-a", "16GiB", 3, 13000),
     DemoJob("train-a", "8GiB", 2, 6000),
     DemoJob("embed-a", "3GiB", 3, 1500),

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from slicewise.events.status import Node
-from slicewise_cli.jobs.submitting.sbatch.directives import Directives
-from slicewise_cli.jobs.submitting.sbatch.shape import Shape
+from slicewise_cli.jobs.sbatch.directives import Directives
+from slicewise_cli.jobs.sbatch.shape import Shape
 from slicewise_sim.readers.slurm.gpu_types import models_named, profile_in
 
 

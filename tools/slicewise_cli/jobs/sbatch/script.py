@@ -14,11 +14,11 @@ from slicewise.errors import BadInput
 from slicewise.events.base import DEFAULT, Restart, digest
 from slicewise.events.requests import MAX_ARRAY_JOBS, MAX_PRIORITY
 from slicewise.events.status import Node
-from slicewise_cli.jobs.submitting.draft import SIZES, Draft, MayInherit, blaming
-from slicewise_cli.jobs.submitting.sbatch import hardware, values
-from slicewise_cli.jobs.submitting.sbatch.directives import Directives, read_directives
-from slicewise_cli.jobs.submitting.sbatch.launcher import as_ranges, interpreter_of, launch
-from slicewise_cli.jobs.submitting.sbatch.shape import Shape, host_fields, read_shape
+from slicewise_cli.jobs.sbatch import hardware, values
+from slicewise_cli.jobs.sbatch.directives import Directives, read_directives
+from slicewise_cli.jobs.sbatch.launcher import as_ranges, interpreter_of, launch
+from slicewise_cli.jobs.sbatch.shape import Shape, host_fields, read_shape
+from slicewise_cli.jobs.submitting.draft import SIZES, Draft, MayInherit, errors_from
 
 MAX_SCRIPT_BYTES = 100 * 1024
 """Linux passes no variable of over 128 KiB to a process."""
@@ -47,7 +47,7 @@ class Script:
 
     @classmethod
     def read(cls, text: str, source: str) -> "Script":
-        with blaming(source):
+        with errors_from(source):
             if len(text.encode(errors="replace")) > MAX_SCRIPT_BYTES:
                 raise BadInput(f"it is over the limit of {MAX_SCRIPT_BYTES >> 10} KiB; keep data in files")
             if "\0" in text:

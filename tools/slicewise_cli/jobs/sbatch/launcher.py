@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import PurePosixPath
 
 from slicewise.errors import BadInput
-from slicewise_cli.jobs.submitting.sbatch.directives import Directives
+from slicewise_cli.jobs.sbatch.directives import Directives
 
 _SCONTROL = """case "$1 $2" in "show hostname" | "show hostnames") echo "$SLURM_JOB_NODELIST" && exit ;; esac
 echo "scontrol $1 is not supported here" >&2 && exit 1

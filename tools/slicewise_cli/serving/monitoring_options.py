@@ -13,25 +13,20 @@ LOG_FORMATS = ("text", "json")
 LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
-@dataclass(frozen=True)
-class Watching:
-    metrics: tuple[str, int] | None = None
-    log_format: str = "text"
-    log_level: str = "info"
-
-
-def watching(
+@dataclass
+class MonitoringOptions:
     metrics: Annotated[
         str, typer.Option(metavar="[HOST:]PORT", help="Serve /metrics, /healthz and /readyz. Default: off.")
-    ] = "",
-    log_format: Annotated[str, typer.Option(help="text or json.")] = "text",
-    log_level: Annotated[str, typer.Option(help="debug, info, warning or error.")] = "info",
-) -> Watching:
-    log_format, log_level = log_format.strip().lower(), log_level.strip().lower()
-    log_level = "warning" if log_level == "warn" else log_level
-    check_choice("--log-format", log_format, LOG_FORMATS)
-    check_choice("--log-level", log_level, LOG_LEVELS)
-    return Watching(parse_listener(metrics), log_format, log_level)
+    ] = ""
+    log_format: Annotated[str, typer.Option(help="text or json.")] = "text"
+    log_level: Annotated[str, typer.Option(help="debug, info, warning or error.")] = "info"
+
+    def __post_init__(self) -> None:
+        self.log_format, level = self.log_format.strip().lower(), self.log_level.strip().lower()
+        self.log_level = "warning" if level == "warn" else level
+        self.listener = parse_listener(self.metrics)
+        check_choice("--log-format", self.log_format, LOG_FORMATS)
+        check_choice("--log-level", self.log_level, LOG_LEVELS)
 
 
 def parse_listener(text: str) -> tuple[str, int] | None:

@@ -15,11 +15,11 @@ from slicewise.events.status import Job
 from slicewise_cli.output import printable, tell
 
 T = TypeVar("T")
-_LEAVING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_EXIT_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 _END_TIMEOUT_S = 15
 
 
-def carrying(
+def job_running(
     kind: str, module: ModuleType, python: str, arguments: list[str], options: JobOptions, settings: str
 ) -> tuple[list[str], JobOptions]:
     """A job that runs the module's source. That and its secret `settings` travel in the environment."""
@@ -30,22 +30,22 @@ def carrying(
     return ["env", f"SLICEWISE_RUN={kind}", python, "-ISc", start, *arguments], options | {"env": env}
 
 
-class Holding:
-    """Leaving it, for whatever reason, cancels the job unless that has ended or been let go."""
+class AttachedJob:
+    """Leaving it, for whatever reason, cancels the job unless that has ended or been detached."""
 
     def __init__(self, client: Client, job: Job) -> None:
         self.client, self.job = client, job
-        self.is_let_go = False
+        self.is_detached = False
 
     def until(self, attempt: Callable[[float], T | None]) -> T | None:
         """What `attempt` gives, which may block for the time it is passed. None if the job ends first."""
-        told, patience_s = "", 0.2
+        told, timeout_s = "", 0.2
         while not self.job.finished:
             if self.job.state == "queued" and self.job.reason != told:
                 tell(f"{self.job.id} is queued: {(told := self.job.reason)}")
-            if (result := attempt(patience_s)) is not None:
+            if (result := attempt(timeout_s)) is not None:
                 return result
-            self.job, patience_s = self.client.job(self.job), min(2, patience_s * 1.2)
+            self.job, timeout_s = self.client.job(self.job), min(2, timeout_s * 1.2)
         if self.job.state == "rejected":
             raise BadInput(f"job {self.job.id} was rejected: {self.job.reason}")
         return None
@@ -71,26 +71,26 @@ class Holding:
 
 
 @contextmanager
-def holding(client: Client, command: list[str], options: JobOptions) -> Iterator[Holding]:
+def attached_job(client: Client, command: list[str], options: JobOptions) -> Iterator[AttachedJob]:
     # With its id known, a job can be cancelled even if its submission is interrupted.
-    job_id, held = GeneratedId(secrets.token_hex(8)), None
-    before = {number: signal.getsignal(number) for number in _LEAVING_SIGNALS}
+    job_id, attached = GeneratedId(secrets.token_hex(8)), None
+    before = {number: signal.getsignal(number) for number in _EXIT_SIGNALS}
     for number, handler in before.items():
         # As under `nohup`.
         if handler is not signal.SIG_IGN:
-            signal.signal(number, _leave)
+            signal.signal(number, _exit)
     try:
-        yield (held := Holding(client, client.submit(command, **options | {"id": job_id})))
+        yield (attached := AttachedJob(client, client.submit(command, **options | {"id": job_id})))
     finally:
         # A closing terminal sends several.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        if not (held and (held.job.finished or held.is_let_go)):
+        if not (attached and (attached.job.finished or attached.is_detached)):
             with suppress(SlicewiseError):
-                client.cancel(held.job if held else job_id)
+                client.cancel(attached.job if attached else job_id)
         for number, handler in before.items():
             signal.signal(number, handler)
 
 
-def _leave(number: int, _frame: object) -> None:
+def _exit(number: int, _frame: object) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     raise SystemExit(128 + number)

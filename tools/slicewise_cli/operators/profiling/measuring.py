@@ -16,15 +16,15 @@ from slicewise.events.base import NAME_PATTERN
 from slicewise.events.status import GpuStatus
 from slicewise.units import parse_duration_s
 from slicewise_cli.operators.profiling import benchmark
-from slicewise_cli.operators.profiling.results import Gap, Gpu, Profile, Reading, gpus_of
+from slicewise_cli.operators.profiling.results import Gpu, Profile, Reading, Skipped, gpus_of
 from slicewise_cli.output import shortened, tell
 from slicewise_sim.readers.variability import LEAST_SLOWDOWN, MOST_SLOWDOWN
 
 T = TypeVar("T")
 R = TypeVar("R")
-START_PATIENCE_S = 30
+START_TIMEOUT_S = 30
 """A job that has no place by then has lost its GPU to another."""
-_END_PATIENCE_S = 120
+_END_TIMEOUT_S = 120
 """Beyond the time limit: for a change of MIG mode, the grace time, and a node that falls silent."""
 _CALLS_AT_ONCE = 16
 _STATED_TIME = re.compile(
@@ -65,15 +65,15 @@ def measure(client: Client, nodes: list[Node], to_run: list[Benchmark]) -> Profi
         raise BadInput(
             "the built-in benchmarks need real GPUs; on emulated ones give --class NAME -- COMMAND"
         )
-    gpus, gaps = _idle_gpus(nodes)
+    gpus, skipped = _idle_gpus(nodes)
     readings: list[Reading] = []
     for one in to_run if gpus else ():
         tell(f"Measuring class {one.job_class} on {len(gpus):,} GPUs")
         times_s, missed = _times_s(client, _run(client, gpus, one), one.job_class)
         compared = compare(times_s, one.job_class)
         readings += compared.readings
-        gaps += missed + compared.gaps
-    return Profile(sorted(readings, key=lambda reading: reading.gpu), gaps)
+        skipped += missed + compared.skipped
+    return Profile(sorted(readings, key=lambda reading: reading.gpu), skipped)
 
 
 def compare(times_s: dict[Gpu, float], job_class: str) -> Profile:
@@ -88,21 +88,23 @@ def compare(times_s: dict[Gpu, float], job_class: str) -> Profile:
             slowdown = min(max(time_s / medians_s[gpu.model], LEAST_SLOWDOWN), MOST_SLOWDOWN)
             profile.readings.append(Reading(gpu, job_class, round(slowdown, 4), time_s))
         else:
-            profile.gaps.append(Gap(gpu, job_class, f"no other {gpu.model} was measured, to compare it with"))
+            profile.skipped.append(
+                Skipped(gpu, job_class, f"no other {gpu.model} was measured, to compare it with")
+            )
     return profile
 
 
-def _idle_gpus(nodes: list[Node]) -> tuple[list[Gpu], list[Gap]]:
-    obstacles = {
-        gpu: _obstacle(node, status)
+def _idle_gpus(nodes: list[Node]) -> tuple[list[Gpu], list[Skipped]]:
+    reasons = {
+        gpu: _why_not_idle(node, status)
         for node in nodes
         for gpu, status in zip(gpus_of(node), node.gpus, strict=True)
     }
-    idle = [gpu for gpu, obstacle in obstacles.items() if not obstacle]
-    return idle, [Gap(gpu, "", obstacle) for gpu, obstacle in obstacles.items() if obstacle]
+    idle = [gpu for gpu, reason in reasons.items() if not reason]
+    return idle, [Skipped(gpu, "", reason) for gpu, reason in reasons.items() if reason]
 
 
-def _obstacle(node: Node, gpu: GpuStatus) -> str:
+def _why_not_idle(node: Node, gpu: GpuStatus) -> str:
     if node.state != "ready":
         return f"its node is {node.state}"
     return gpu.problem or ("it is busy" if any(slice_.state != "idle" for slice_ in gpu.slices) else "")
@@ -129,10 +131,10 @@ def _run(client: Client, gpus: list[Gpu], one: Benchmark) -> dict[Gpu, Job]:
 
     try:
         jobs = _each(submit, range(len(gpus)))
-        jobs = client.wait_until(jobs, lambda job: job.state != "queued", START_PATIENCE_S)
+        jobs = client.wait_until(jobs, lambda job: job.state != "queued", START_TIMEOUT_S)
         jobs = _each(lambda job: _give_up(client, job) if job.state == "queued" else job, jobs)
-        patience_s = one.time_limit_s + _END_PATIENCE_S
-        sent[:] = client.wait_until(jobs, lambda job: job.state == "queued", patience_s)
+        timeout_s = one.time_limit_s + _END_TIMEOUT_S
+        sent[:] = client.wait_until(jobs, lambda job: job.state == "queued", timeout_s)
         return dict(zip(gpus, sent, strict=True))
     finally:
         _each(client.cancel, [job for job in sent if not job.finished])
@@ -148,19 +150,19 @@ def _give_up(client: Client, job: Job) -> Job:
     return client.cancel(job)
 
 
-def _times_s(client: Client, jobs: dict[Gpu, Job], job_class: str) -> tuple[dict[Gpu, float], list[Gap]]:
+def _times_s(client: Client, jobs: dict[Gpu, Job], job_class: str) -> tuple[dict[Gpu, float], list[Skipped]]:
     outputs = _each(lambda job: "".join(chunk.text for chunk in client.logs(job)), jobs.values())
-    times_s, gaps = {}, []
+    times_s, skipped = {}, []
     for (gpu, job), output in zip(jobs.items(), outputs, strict=True):
         if job.state != "succeeded":
-            gaps.append(_gap(gpu, job_class, job, output))
+            skipped.append(_skipped(gpu, job_class, job, output))
         elif time_s := stated_time_s(output) or job.history[-1].duration_s:
             times_s[gpu] = time_s
         else:
-            gaps.append(
-                Gap(gpu, job_class, f"job {job.id} took no time; give a longer benchmark", failed=True)
+            skipped.append(
+                Skipped(gpu, job_class, f"job {job.id} took no time; give a longer benchmark", failed=True)
             )
-    return times_s, gaps
+    return times_s, skipped
 
 
 def stated_time_s(output: str) -> float | None:
@@ -168,8 +170,8 @@ def stated_time_s(output: str) -> float | None:
     return float(stated[-1]) if stated else None
 
 
-def _gap(gpu: Gpu, job_class: str, job: Job, output: str) -> Gap:
+def _skipped(gpu: Gpu, job_class: str, job: Job, output: str) -> Skipped:
     if job.state in ("queued", "cancelled"):
-        return Gap(gpu, job_class, f"job {job.id} did not get or keep it")
-    last_words = [shortened(line, 200) for line in output.strip().splitlines()[-1:]]
-    return Gap(gpu, job_class, ": ".join([f"job {job.id}", job.reason, *last_words]), failed=True)
+        return Skipped(gpu, job_class, f"job {job.id} did not get or keep it")
+    last_line = [shortened(line, 200) for line in output.strip().splitlines()[-1:]]
+    return Skipped(gpu, job_class, ": ".join([f"job {job.id}", job.reason, *last_line]), failed=True)

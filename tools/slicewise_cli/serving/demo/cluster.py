@@ -1,4 +1,4 @@
-"""Starts the demo's services, apart from any real ones, and clears them away."""
+"""Starts the demo's services, apart from any real ones, and removes them afterwards."""
 
 import asyncio
 import secrets
@@ -16,7 +16,7 @@ from slicewise.bus.topics import of_pool
 from slicewise.errors import Unavailable
 from slicewise_cli.pools import pool_settings
 from slicewise_cli.serving import hosting, node_setup
-from slicewise_cli.serving.demo.script import GPUS, MEMORY_SCALE, SIZING
+from slicewise_cli.serving.demo.workload import GPUS, MEMORY_SCALE, SIZING
 
 _NODE = "node-0"
 
@@ -59,7 +59,7 @@ async def _in_this_process(bus: Bus, folder: Path) -> None:
         for pool, sizing in SIZING.items():
             options = node_setup.NodeOptions(None, GPUS, pool, memory_scale=MEMORY_SCALE, no_limits=True)
             found += map(hosting.agent, stack.enter_context(node_setup.agents(options, folder, _NODE)))
-            found.append(hosting.placement(pool_settings(pool, "default", sizing, "default")))
+            found.append(hosting.placement(pool_settings(pool, sizing=sizing)))
         await hosting.run_all(bus, found)
 
 

@@ -6,18 +6,18 @@ from rich.text import Text
 from slicewise.events.status import Decision, GpuStatus, Job, Node, SliceStatus
 from slicewise.events.telemetry import Sample
 from slicewise_cli.display.slices import memory_bar, side_by_side
-from slicewise_cli.serving.demo.script import GROWER, JOBS, SIZING, SLICED
+from slicewise_cli.serving.demo.workload import GROWING_JOB, JOBS, SIZING, SLICED
 
 _CELL_WIDTH = 9
-_NEWS_LINES = 6
-_NEWS_KINDS = ("place", "restart", "end")
+_RECENT_LINES = 6
+_SHOWN_KINDS = ("place", "restart", "end")
 
 
-class Board:
+class DemoView:
     def __init__(self) -> None:
         self.jobs: dict[str, Job] = {}
         self.nodes: dict[str, Node] = {}
-        self.news: list[str] = []
+        self.decisions: list[str] = []
         self._used_mib: dict[str, float] = {}
 
     @property
@@ -33,8 +33,8 @@ class Board:
             known = len(self.jobs[event.key].decisions) if event.key in self.jobs else 0
             self.jobs[event.key] = event
             if event.pool == SLICED:
-                news = (decision for decision in event.decisions[known:] if decision.kind in _NEWS_KINDS)
-                self.news += [f"{event.id}: {_headline(decision)}" for decision in news]
+                new = (decision for decision in event.decisions[known:] if decision.kind in _SHOWN_KINDS)
+                self.decisions += [f"{event.id}: {_in_brief(decision)}" for decision in new]
 
     def render(self) -> RenderableType:
         lines: list[RenderableType] = []
@@ -46,7 +46,9 @@ class Board:
             lines.append(Text.assemble("\n", (pool, "bold"), f"  emulated GPUs  {counts}"))
             for gpu in self.nodes[pool].gpus if pool in self.nodes else ():
                 lines += self._gpu_lines(gpu)
-        recent = [line for line in self.news if line.startswith(GROWER.name)] + self.news[-_NEWS_LINES:]
+        recent = [line for line in self.decisions if line.startswith(GROWING_JOB.name)] + self.decisions[
+            -_RECENT_LINES:
+        ]
         return Group(*lines, Text(), *(Text(line, style="dim") for line in dict.fromkeys(recent)))
 
     def _gpu_lines(self, gpu: GpuStatus) -> list[Text]:
@@ -70,10 +72,10 @@ def _name(slice_: SliceStatus, width: int) -> Text:
 def _colour(slice_: SliceStatus) -> str:
     if not slice_.job:
         return "bright_black"
-    return "yellow" if slice_.job.endswith(f"/{GROWER.name}") else "cyan"
+    return "yellow" if slice_.job.endswith(f"/{GROWING_JOB.name}") else "cyan"
 
 
-def _headline(decision: Decision) -> str:
+def _in_brief(decision: Decision) -> str:
     if decision.kind == "restart":
         return f"RESTARTS EARLY: {decision.reason}"
     return decision.reason.partition(": ")[0]

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from slicewise_cli.jobs.submitting.sbatch.directives import Directives
-from slicewise_cli.jobs.submitting.sbatch.values import (
+from slicewise_cli.jobs.sbatch.directives import Directives
+from slicewise_cli.jobs.sbatch.values import (
     Gpus,
     parse_count,
     parse_gpus,

@@ -1,4 +1,4 @@
-"""The cluster as it is now. Finished jobs are let go of."""
+"""The cluster as it is now. Finished jobs are dropped."""
 
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ from slicewise.queue_order import Queue
 T = TypeVar("T")
 
 
-class Picture:
+class ClusterState:
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self.tenants: dict[str, Tenant] = {}

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from slicewise.client.submission import own_environment
 from slicewise.errors import BadInput, suggest
-from slicewise_cli.jobs.submitting.draft import blaming
+from slicewise_cli.jobs.submitting.draft import errors_from
 
 T = TypeVar("T")
 MAX_DIRECTIVE_CHARACTERS = 16 * 1024
@@ -80,7 +80,7 @@ class Directives:
     def read(self, name: str, parse: Callable[[str], T]) -> T | None:
         if name not in self.values:
             return None
-        with blaming(self._where(name)):
+        with errors_from(self._where(name)):
             return parse(self.values[name])
 
     def error(self, name: str, problem: str) -> BadInput:
@@ -100,7 +100,7 @@ def read_directives(text: str, source: str) -> Directives:
     found, has_begun, foreign_line = Directives(source), False, 0
     for number, line in enumerate(text.split("\n"), start=1):
         if line.startswith("#SBATCH") and not has_begun:
-            with blaming(f"{source}, line {number}"):
+            with errors_from(f"{source}, line {number}"):
                 for name, value in _options(_words(line.removeprefix("#SBATCH"))):
                     found.values[name], found.lines[name] = value, number
         elif re.match(r"\s*#SBATCH\s+-", line, re.IGNORECASE):

@@ -1,0 +1,1 @@
+"""Turns Slurm's batch scripts into jobs, for `submit`."""
