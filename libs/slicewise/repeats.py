@@ -14,9 +14,6 @@ from slicewise.events.base import digest
 from slicewise.events.requests import Submit
 from slicewise.events.sealed import SEALED_HASH
 
-REPEATED = "submitted before, so nothing new was started"
-"""The start of a job's reason in the answer to a repeat."""
-
 _NEVER_COMPARED = frozenset({"_", "SHLVL", "PWD", "OLDPWD", "SLURM_SUBMIT_HOST", "SLICEWISE_LAUNCH"})
 _PLAIN_DIGITS = 16
 

@@ -120,16 +120,16 @@ def test_a_dependency_that_fails_or_does_not_exist_is_named(cluster):
     third = cluster.client.submit(["true"], after=[second.id])
     assert {job.state for job in cluster.client.cancel_all(first)} == {"cancelled"}
 
-    with pytest.raises(BadInput, match="there is no job 'absent'"):
+    with pytest.raises(BadInput, match="absent"):
         cluster.client.submit(["true"], after=["absent"])
     # Without a client to check it, the pool waits a minute for a request that may be on its way.
     produce(cluster, b'{"id": "orphan", "command": ["true"], "after": ["absent"]}')
     [orphan] = eventually(lambda: [job for job in cluster.client.jobs() if job.id == "orphan"])
-    assert orphan.state == "queued" and "absent" in orphan.reason
+    assert (orphan.reason_code, orphan.reason_fields["jobs"]) == ("dependency", "absent")
 
     for job, cause in [(late, "flaky.1"), (second, first), (third, second.id)]:
         job = cluster.client.wait(job, 60)
-        assert job.attempts == 0 and cause in job.reason
+        assert (job.attempts, job.reason_code, job.reason_fields["job"]) == (0, "dependency-failed", cause)
 
 
 def test_a_quota_is_reclaimed_from_a_borrower_that_checkpoints(cluster, tmp_path):
@@ -167,7 +167,7 @@ def test_profile_finds_the_slow_gpu_and_leaves_a_busy_one_alone(cluster, tmp_pat
         "print('seconds:', time.monotonic() - began)"
     )
     found = cluster.json("profile", "--class", "compute", "--", *benchmark)
-    assert [(gap["uuid"], gap["reason"]) for gap in found["skipped"]] == [(gpus[0], "it is busy")]
+    assert [(gap["uuid"], gap["failed"]) for gap in found["skipped"]] == [(gpus[0], False)]
     assert [row["uuid"] for row in found["slowdowns"] if row["slowdown"] > 2] == [gpus[3]]
     assert cluster.client.job(busy).state == "running"
 

@@ -34,7 +34,7 @@ def test_dev_adopts_running_jobs_and_learns_of_those_that_ended(own_cluster):
 
     release(cluster, "ends", "waits", "late")
     late = cluster.client.submit(gated(cluster.folder, "late"), id="late")
-    assert "no scheduler has answered" in cluster.client.job("late").reason
+    assert cluster.client.job("late").reason_code == "unanswered"
     cluster.start_dev()
     assert_ran_once(cluster, ends, "failed", 3)
     assert_ran_once(cluster, waits, "succeeded", 0)
@@ -65,7 +65,7 @@ def test_a_job_whose_supervisor_is_killed_is_ended_and_reported(tmp_path):
         [claim] = cluster.state.glob("nodes/*/attempts/*/claim.json")
         [process] = psutil.Process(pid := json.loads(claim.read_text())["pid"]).children()
         os.kill(pid, signal.SIGKILL)
-        assert "supervisor" in cluster.client.wait(job, 30).reason
+        assert cluster.client.wait(job, 30).reason_code == "lost"
         assert not process.is_running() or process.status() == "zombie"
 
 

@@ -8,7 +8,7 @@ def test_a_node_is_drained_emptied_and_resumed(cluster, tmp_path):
 
     shown = cluster.cli("drain", node.name, "--reason", "new fan", "--evict")
     assert "draining: new fan" in shown.stdout, shown.stderr
-    eventually(lambda: "drained" in cluster.client.job(leaves).reason)
+    eventually(lambda: cluster.client.job(leaves).reason_code == "drained")
     assert cluster.client.job(stays).state == "running"
 
     cluster.start("drain", "drain", node.name, "--wait")

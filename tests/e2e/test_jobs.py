@@ -47,28 +47,29 @@ def test_export_narrows_the_environment(cluster):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "status", "reason"),
+    ("arguments", "status", "code"),
     [
-        (["--", "sh", "-c", "exit 7"], 7, "exited with status 7"),
-        (["--", "sh", "-c", "kill -9 $$"], 137, "killed by SIGKILL"),
-        (["--", "no-such-program"], 127, "command not found on"),
-        (["--", "/etc/passwd"], 126, "permission denied"),
-        (
-            ["--workdir", "/no/such/folder", "--", "true"],
-            1,
-            "working directory /no/such/folder does not exist",
-        ),
-        (["--time-limit", "0.5s", "--", "sleep", "60"], 143, "time limit of 0.5 s"),
-        (["--memory", "41GiB", "--", "true"], 2, "the most that one GPU of the pool can give is 40,192 MiB"),
-        (["--gpus", "3", "--", "true"], 2, "can join no more than 2"),
-        (["--memory", "12", "--", "true"], 2, "no unit"),
+        (["--", "sh", "-c", "exit 7"], 7, "failed"),
+        (["--", "sh", "-c", "kill -9 $$"], 137, "failed"),
+        (["--", "no-such-program"], 127, "failed"),
+        (["--", "/etc/passwd"], 126, "failed"),
+        (["--workdir", "/no/such/folder", "--", "true"], 1, "failed"),
+        (["--time-limit", "0.5s", "--", "sleep", "60"], 143, "time-limit"),
+        (["--memory", "41GiB", "--", "true"], 2, "too-large"),
+        (["--gpus", "3", "--", "true"], 2, "too-many-gpus"),
     ],
 )
-def test_wait_exits_with_the_jobs_status_and_says_why(cluster, arguments, status, reason):
-    done = cluster.cli("submit", "--wait", *arguments)
-    assert (done.returncode, reason in done.stderr, "Traceback" in done.stderr) == (status, True, False), (
-        done.stderr
-    )
+def test_wait_exits_with_the_jobs_status_and_says_why(cluster, arguments, status, code):
+    done = cluster.cli("submit", "--wait", "--json", *arguments)
+    job = json.loads(done.stdout)
+    assert (done.returncode, job["reason_code"]) == (status, code)
+    assert job["reason"] in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_wrong_flag_sends_nothing(cluster):
+    before = len(cluster.client.jobs())
+    done = cluster.cli("submit", "--wait", "--memory", "12", "--", "true")
+    assert (done.returncode, done.stderr.count("\n"), len(cluster.client.jobs())) == (2, 1, before)
 
 
 def test_a_growing_job_is_restarted_before_it_runs_out(cluster):
@@ -92,7 +93,7 @@ def test_a_job_that_passes_its_emulated_slice_fails(cluster, linger_s):
     hog = python(f"import time; held = b'x' * {5000 * 2**20 // SCALE}; time.sleep({linger_s})")
     job = cluster.run(hog, memory="1GiB", restart="never")
     assert (job.state, job.history[0].outcome, job.exit_code) == ("failed", "oom", 137)
-    assert "of the 4,864 MiB in its emulated 1g.5gb" in job.reason
+    assert (job.reason_code, job.history[0].place.profile) == ("not-resized", "1g.5gb")
 
 
 def test_a_job_that_ran_out_runs_again_on_a_larger_slice(cluster):
@@ -165,7 +166,7 @@ def test_bad_messages_are_set_aside_and_the_next_job_runs(cluster):
     causes = [found["cause"] for found in cluster.json("rejected")[before:]]
     assert all(any(wanted in cause for cause in causes) for wanted in bad.values())
     assert sum("unknown type 'nonsense'" in cause for cause in causes) == 2
-    assert "did you mean 'memory'?" in cluster.client.wait("typo", 30).reason
+    assert cluster.client.wait("typo", 30).reason_code == "invalid"
 
 
 def test_the_environment_shows_nowhere(cluster, tmp_path):

@@ -66,7 +66,7 @@ sys.exit(7)
 """
     job = pool.run(python(code), gpus=4)
     assert (job.state, job.exit_code, job.attempts) == ("failed", 7, 1)
-    assert job.history[0].peers[0].node in job.reason
+    assert job.reason_fields["node"] == job.history[0].peers[0].node
     assert shown(pool, pool.run(show("WORLD_SIZE"), gpus=4)) == [["4"], ["4"]]
 
 

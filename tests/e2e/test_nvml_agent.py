@@ -37,7 +37,7 @@ def test_mig_mode_stays_off_unless_the_operator_opts_in(node, tmp_path):
 def test_observe_only_reports_and_runs_nothing(node, tmp_path):
     node.start_services("--gpus", "all", "--observe-only", env=environment(tmp_path, ["H100-80GB"], mig=True))
     job = node.run(SHOW_DEVICE)
-    assert (job.state, "--observe-only" in job.reason) == ("rejected", True)
+    assert (job.state, job.reason_code) == ("rejected", "only-observed")
     [gpu] = node.client.nodes()[0].gpus
     assert (gpu.model, gpu.slices, gpu.problem) == ("H100-80GB", (), "only observed")
 

@@ -9,9 +9,9 @@ import pytest
 from slicewise import BadInput, Client, Unavailable
 from slicewise.identity import logins
 from slicewise_cli.serving import gateway_setup
+from slicewise_cli.serving.gateway_options import GatewayOptions
 from slicewise_gateway.settings import GatewaySettings
 from tests.gateway.served import serving
-from tests.gateway.test_shared_node import OPTIONS
 
 HOST = "gpus.test"
 
@@ -86,9 +86,8 @@ def test_a_gateway_does_not_listen_beyond_loopback_unasked(listen, monkeypatch):
         return on_loopback("127.0.0.1", 0)
 
     monkeypatch.setattr(gateway_setup.listeners, "tcp", tcp)
-    options = OPTIONS | {"listen": listen}
-    with pytest.raises(BadInput, match="--allow-plain-http"), gateway_setup.bound(options):
+    with pytest.raises(BadInput, match="--allow-plain-http"), gateway_setup.bound(GatewayOptions(listen)):
         pass
     assert not bound
-    with gateway_setup.bound(options | {"allow_plain_http": True}):
+    with gateway_setup.bound(GatewayOptions(listen, allow_plain_http=True)):
         assert bound

@@ -7,11 +7,13 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from slicewise import BadInput
 from slicewise_cli.serving import gateway_setup
+from slicewise_cli.serving.gateway_options import GatewayOptions
 from tests.agent.rig import open_folder
 from tests.conftest import missing
 from tests.e2e.cluster import EMULATED, Cluster, eventually
@@ -23,7 +25,6 @@ from tests.e2e.test_jobs import (  # noqa: F401
 )
 
 UIDS = range(20001, 20021)
-OPTIONS = dict.fromkeys(("listen", "tls_cert", "tls_key", "allowed_hosts", "local_users", "socket_path"))
 
 
 @pytest.fixture(scope="module")
@@ -99,9 +100,9 @@ def test_twenty_users_share_a_node_without_tokens(node, cli):
 def test_dev_takes_a_free_port_only_in_place_of_the_default(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         monkeypatch.setattr(gateway_setup, "DEFAULT_PORT", port := taken.getsockname()[1])
-        with gateway_setup.bound(OPTIONS, for_owner=True) as gateway:
+        with gateway_setup.bound(GatewayOptions(), for_owner=True) as gateway:
             assert gateway.url.startswith("http://127.0.0.1:") and not gateway.url.endswith(f":{port}")
-        for options, for_owner in ((OPTIONS, False), (OPTIONS | {"listen": str(port)}, True)):
+        for options, for_owner in ((GatewayOptions(), False), (GatewayOptions(listen=str(port)), True)):
             with (
                 pytest.raises(BadInput, match="already in use; choose another with --listen"),
                 ExitStack() as stack,
@@ -114,12 +115,12 @@ def test_dev_takes_a_free_port_only_in_place_of_the_default(monkeypatch):
     [
         ({"listen": "here"}, "--listen 'here' must be a port"),
         ({"listen": "off"}, "would serve nobody"),
-        ({"tls_key": __file__}, "go together"),
-        ({"tls_cert": __file__, "tls_key": __file__}, "not a pair in PEM"),
+        ({"tls_key": Path(__file__)}, "go together"),
+        ({"tls_cert": Path(__file__), "tls_key": Path(__file__)}, "not a pair in PEM"),
         ({"allowed_hosts": ["*"]}, "must be one DNS name"),
-        ({"listen": "off", "socket_path": __file__}, "already in use"),
+        ({"listen": "off", "socket_path": Path(__file__)}, "already in use"),
     ],
 )
 def test_a_wrong_option_is_named_before_anything_runs(options, cause):
-    with pytest.raises(BadInput, match=cause), gateway_setup.bound(OPTIONS | options):
+    with pytest.raises(BadInput, match=cause), gateway_setup.bound(GatewayOptions(**options)):
         pass

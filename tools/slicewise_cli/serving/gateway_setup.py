@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from slicewise.bus.protocol import Bus
 from slicewise.bus.runner import announce
@@ -19,6 +18,7 @@ from slicewise.identity.logins import DEFAULT_HOST, DEFAULT_PORT, LOCAL_SOCKET
 from slicewise.identity.peers import is_loopback
 from slicewise.identity.tokens import new_token
 from slicewise_cli.output import tell
+from slicewise_cli.serving.gateway_options import GatewayOptions
 from slicewise_cli.serving.hosting import Service
 from slicewise_cli.serving.monitoring_options import parse_listener
 from slicewise_gateway.server import listeners
@@ -61,14 +61,14 @@ class Gateway:
 
 
 @contextmanager
-def bound(options: dict[str, Any], *, for_owner: bool = False) -> Iterator[Gateway]:
+def bound(options: GatewayOptions, *, for_owner: bool = False) -> Iterator[Gateway]:
     """`for_owner` makes a token for whoever starts it, and takes any port if the default one is taken."""
-    address, tls = _address(options["listen"]), _tls(options["tls_cert"], options["tls_key"])
-    hosts = {_host_name(name) for name in options["allowed_hosts"] or ()}
-    path = options["socket_path"] or (LOCAL_SOCKET if options["local_users"] else None)
+    address, tls = _address(options.listen), _tls(options.tls_cert, options.tls_key)
+    hosts = {_host_name(name) for name in options.allowed_hosts or ()}
+    path = options.socket_path or (LOCAL_SOCKET if options.local_users else None)
     if not (address or path or for_owner):
         raise BadInput("with --listen off the gateway would serve nobody; add --local-users")
-    if address and not (is_loopback(address[0]) or tls or options.get("allow_plain_http")):
+    if address and not (is_loopback(address[0]) or tls or options.allow_plain_http):
         raise BadInput(
             f"on {address[0]} without TLS, tokens would cross the network in clear; give --tls-cert and "
             "--tls-key, or --allow-plain-http if only a proxy with TLS or this machine can reach the port"
@@ -77,13 +77,13 @@ def bound(options: dict[str, Any], *, for_owner: bool = False) -> Iterator[Gatew
         sockets, url = [], None
         if address:
             listener = stack.enter_context(
-                listeners.tcp(*address, or_any_port=for_owner and not options["listen"])
+                listeners.tcp(*address, or_any_port=for_owner and not options.listen)
             )
             sockets.append(listener)
             url = _url(address[0], listener.getsockname()[1], tls)
             hosts |= {address[0].lower(), *_exposed_names(listener)}
         if path:
-            sockets.append(stack.enter_context(listeners.unix(path := Path(path).absolute())))
+            sockets.append(stack.enter_context(listeners.unix(path := path.absolute())))
             tell(
                 f"Local users log in with: slicewise login{'' if path == LOCAL_SOCKET else f' unix://{path}'}"
             )
@@ -101,12 +101,12 @@ def _address(text: str | None) -> tuple[str, int] | None:
         ) from None
 
 
-def _tls(certificate: str | None, key: str | None) -> Tls | None:
+def _tls(certificate: Path | None, key: Path | None) -> Tls | None:
     if not (certificate or key):
         return None
     if not (certificate and key):
         raise BadInput("--tls-cert and --tls-key go together; give both")
-    listeners.check_tls(tls := Tls(Path(certificate), Path(key)))
+    listeners.check_tls(tls := Tls(certificate, key))
     return tls
 
 

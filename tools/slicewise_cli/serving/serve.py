@@ -72,5 +72,5 @@ def gateway(options: GatewayOptions, bus: BusOption = None) -> None:
     from slicewise_cli.serving import gateway_setup, hosting
 
     address = resolve_address(bus)
-    with gateway_setup.bound(vars(options)) as found:
+    with gateway_setup.bound(options) as found:
         hosting.serve(address, [found.service()])

@@ -22,11 +22,12 @@ from slicewise.errors import BadInput, Unavailable
 from slicewise.events.base import Terms
 from slicewise.events.codec import Decoder, parse_request, request_digest
 from slicewise.events.inbox import Slowdown
+from slicewise.events.reasons import REPEATED
 from slicewise.events.requests import Cancel, Control, Explain, Hold, Reprioritise, Submit, member_id
 from slicewise.events.sealed import SEALED_HASH, is_clear
 from slicewise.events.status import Job, Node, Rejected, Tenant, Workload
 from slicewise.events.telemetry import LogChunk
-from slicewise.repeats import REPEATED, is_repeat, quick_hash
+from slicewise.repeats import is_repeat, quick_hash
 
 
 class BusBackend:
@@ -186,7 +187,7 @@ class BusBackend:
 
 def _is_applied(request: Control) -> Callable[[Job], bool]:
     if isinstance(request, Cancel):
-        return lambda job: job.reason.startswith("stopping: cancelled")
+        return lambda job: job.is_being_cancelled
     # An operator's change also binds the tenant, even where the job looks the same.
     if isinstance(request, Reprioritise):
         priority, as_tenant = request.priority, request.as_tenant
@@ -207,7 +208,8 @@ def _as_repeated(job: Job, before: Job) -> Job:
     # Only the pool can compare the environment of a request that has no `env_digest`.
     if any(decision.kind == "conflict" and decision not in before.decisions for decision in job.decisions):
         raise _conflict(job)
-    return job.model_copy(update={"reason": f"{REPEATED}; {job.reason}"})
+    reason = REPEATED(detail=f"; {job.reason}")
+    return job.model_copy(update={"reason": reason.text, "reason_code": reason.code, "reason_fields": {}})
 
 
 def _conflict(job: Job) -> BadInput:

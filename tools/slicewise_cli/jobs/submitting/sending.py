@@ -8,9 +8,10 @@ from slicewise import Client
 from slicewise.errors import BadInput, IncompleteOutput, suggest
 from slicewise.events.base import DEFAULT
 from slicewise.events.codec import request_digest
+from slicewise.events.reasons import REPEATED
 from slicewise.events.requests import Submit
 from slicewise.events.status import Job
-from slicewise.repeats import REPEATED, is_repeat
+from slicewise.repeats import is_repeat
 from slicewise_cli.display.job_output import print_output
 from slicewise_cli.display.job_tables import count_states, most_relevant
 from slicewise_cli.jobs.submitting.draft import Draft, errors_from
@@ -36,7 +37,7 @@ class _Sent:
 
     @property
     def is_repeat(self) -> bool:
-        return self.jobs[0].reason.startswith(REPEATED)
+        return self.jobs[0].reason_code == REPEATED.code
 
     def wait(self) -> None:
         sent, self.jobs = self.jobs[0], self.client.wait_all(self.jobs)
@@ -64,7 +65,10 @@ def send(drafts: list[Draft], clients: Clients, *, wait: bool, follow: bool, as_
     for draft in drafts:
         sent.append(_send(draft, clients(*draft.owner)))
         if sent[-1].is_repeat:
-            _tell_repeat(sent[-1], waits=wait or follow)
+            # The answer's reason says only that it is a repeat, which JSON keeps. People get the job's own.
+            current = sent[-1].client.wait_until(sent[-1].jobs, lambda _: True)
+            _tell_repeat(sent[-1].name, current, waits=wait or follow)
+            sent[-1].jobs = sent[-1].jobs if as_json else current
         if not as_json and not sent[-1].is_rejected:
             print(sent[-1].name, file=sys.stderr if follow else sys.stdout, flush=True)
     if not all(job.finished for job in _jobs(sent)):
@@ -145,11 +149,11 @@ def _send(draft: Draft, client: Client) -> _Sent:
         return _Sent(client, client.submit_array(command, size, **draft.options), is_array=True)
 
 
-def _tell_repeat(each: _Sent, *, waits: bool) -> None:
+def _tell_repeat(name: str, jobs: list[Job], *, waits: bool) -> None:
     """An earlier job that will not succeed must not pass for a new one. Waiting gives its own status."""
-    job = most_relevant(each.jobs)
-    told = f"{each.name} was submitted before, at {local_time(job.submitted_s)}, so nothing new was started"
-    is_over = all(found.finished or "stopping: cancelled" in found.reason for found in each.jobs)
+    job = most_relevant(jobs)
+    told = f"{name} was submitted before, at {local_time(job.submitted_s)}, so nothing new was started"
+    is_over = all(found.finished or found.is_being_cancelled for found in jobs)
     if is_over and job.state != "succeeded" and not waits:
         end = "failed" if job.state == "failed" else "was cancelled"
         raise BadInput(f"{told}, and it {end}; to run it again, choose another id")
@@ -175,6 +179,6 @@ def _report(sent: list[_Sent], as_json: bool) -> None:
 def _tell_state(jobs: list[Job]) -> None:
     job = most_relevant(jobs)
     if len(jobs) == 1:
-        tell(f"{job.state}: {job.reason.removeprefix(f'{REPEATED}; ')}")
+        tell(f"{job.state}: {job.reason}")
     else:
         tell(count_states(jobs) + ("" if job.state == "succeeded" else f"; {job.id}: {job.reason}"))

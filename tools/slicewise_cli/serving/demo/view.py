@@ -78,4 +78,4 @@ def _colour(slice_: SliceStatus) -> str:
 def _in_brief(decision: Decision) -> str:
     if decision.kind == "restart":
         return f"RESTARTS EARLY: {decision.reason}"
-    return decision.reason.partition(": ")[0]
+    return str(decision.fields.get("place", decision.reason))
