@@ -116,7 +116,7 @@ async def test_an_accepted_job_is_shown_and_stored_without_other_traffic(broker,
         await submit(bus, "second", hold=True)
         await shown(bus, "jobs", "default/default/second")
         stored = await shown(bus, "state.default", "job/default/default/second")
-        assert len(plugins.restore(PoolSettings(), stored, "").jobs) == 2
+        assert len(plugins.restore(PoolSettings(), stored, "").store.jobs) == 2
 
     async with new_pool(broker) as bus:
         await first_of(services(bus), story())
@@ -146,7 +146,7 @@ async def test_a_job_starts_once(broker, monkeypatch, topic, fatal):
         await shown(bus, "nodes", "default/node-0")
         fault.armed = True
         await submit(bus, "only")
-        await shown(bus, "state.default", "job/default/default/only", b'"state":"succeeded"')
+        await shown(bus, "state.default", "job/default/default/only", b'"succeeded"')
         await shown(bus, "jobs", "default/default/only", b'"state":"succeeded"')
 
     async with new_pool(broker) as bus, bus.reader("commands.default") as commands:
