@@ -15,8 +15,8 @@ from typing import Any
 from playwright.sync_api import Page
 
 from benchmarks.report import SLICEWISE, print_markdown, spread_ms
-from slicewise.bus.runner import configure_logging
 from slicewise.events.base import Event
+from slicewise.service.runner import configure_logging
 from tests.dashboard.browser import running_browser
 from tests.dashboard.made_up import Fleet, attempt, job, sample
 from tests.gateway.served import serving

@@ -6,8 +6,8 @@ from aiokafka import TopicPartition
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from slicewise.bus import topics
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_clients import admin_client, consumer
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.clients import admin_client, consumer
 
 _PAUSE_S = 0.3
 """Callers ask in a loop, which must not load the brokers."""

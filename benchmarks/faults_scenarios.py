@@ -12,7 +12,7 @@ import httpx
 from benchmarks import faults_brokers
 from benchmarks.faults_trial import PATIENCE_S, Request, Trial, Violation
 from slicewise.bus import open_bus, topics
-from slicewise.bus.kafka_address import KafkaAddress
+from slicewise.bus.kafka.address import KafkaAddress
 from slicewise.bus.protocol import Message, publish
 from slicewise.events.base import DEFAULT, AttemptRef
 from slicewise.events.telemetry import SamplesEnded

@@ -10,7 +10,7 @@ from functools import partial
 
 from benchmarks.core import Case, Driver
 from benchmarks.report import print_markdown
-from slicewise.bus.runner import configure_logging
+from slicewise.service.runner import configure_logging
 from slicewise_placement.shell.metrics import PoolMetrics
 from slicewise_placement.shell.service import log_steps
 from slicewise_placement.shell.steps import StepFinder

@@ -27,9 +27,9 @@ from benchmarks.modelled_agents import ModelledAgents
 from benchmarks.report import print_markdown
 from slicewise.bus import open_bus, topics
 from slicewise.bus.protocol import Bus, Message
-from slicewise.bus.runner import first_of
 from slicewise.events.base import DEFAULT
 from slicewise.gpu.cluster import parse_cluster
+from slicewise.service.runner import first_of
 from slicewise.units import MIB
 from tests.broker import running_broker
 from tests.e2e.cluster import Cluster

@@ -13,7 +13,7 @@ _LIMITS = {
         ("Its labels", "slicewise.events.requests.MAX_LABELS"),
         ("Jobs of an array", "slicewise.events.requests.MAX_ARRAY_JOBS"),
         ("An array's count times its request", "slicewise.events.requests.MAX_ARRAY_BYTES"),
-        ("Any record on Kafka", "slicewise.bus.kafka_clients.MAX_RECORD_BYTES"),
+        ("Any record on Kafka", "slicewise.bus.kafka.clients.MAX_RECORD_BYTES"),
         ("A tenant's unfinished jobs in a pool (`--max-queued`)", "slicewise_cli.options.MAX_QUEUED"),
     ),
     "What a pool keeps": (

@@ -4,9 +4,15 @@ import asyncio
 import time
 from functools import partial
 
-from slicewise.bus import lag, topics, vitals
+from slicewise.bus import lag, topics
 from slicewise.bus.protocol import Bus, GroupReader, Message, Reader, Record, latest
-from slicewise.bus.runner import (
+from slicewise.events.base import Event, job_key
+from slicewise.events.inbox import Admitted, CancelAsked, Refused
+from slicewise.events.redact import rejection
+from slicewise.events.status import Rejected
+from slicewise.identity.stored_accounts import read_account
+from slicewise.service import vitals
+from slicewise.service.runner import (
     announce,
     cause_of,
     first_of,
@@ -16,11 +22,6 @@ from slicewise.bus.runner import (
     note_rejection,
     stand_by,
 )
-from slicewise.events.base import Event, job_key
-from slicewise.events.inbox import Admitted, CancelAsked, Refused
-from slicewise.events.redact import rejection
-from slicewise.events.status import Rejected
-from slicewise.identity.stored_accounts import read_account
 from slicewise_admission.core import AdmissionCore, Incoming
 from slicewise_admission.environments import Environments
 

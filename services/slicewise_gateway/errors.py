@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic_core import ErrorDetails
 from starlette.exceptions import HTTPException
 
-from slicewise.bus.kafka_security import Denied
+from slicewise.bus.kafka.security import Denied
 from slicewise.client.job_names import NotFound
 from slicewise.errors import BadInput, SlicewiseError
 

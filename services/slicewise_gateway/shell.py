@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from slicewise.bus import vitals
 from slicewise.bus.protocol import Bus
-from slicewise.bus.runner import announce, first_of, keep_running
+from slicewise.service import vitals
+from slicewise.service.runner import announce, first_of, keep_running
 from slicewise_gateway.api.app import Api
 from slicewise_gateway.api.context import Context
 from slicewise_gateway.auth.cross_site import CrossSiteMiddleware

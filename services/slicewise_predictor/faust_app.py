@@ -10,14 +10,14 @@ import faust
 from faust.types.auth import CredentialsT
 
 from slicewise.bus import topics
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_clients import REQUEST_TIMEOUT_S, SESSION_TIMEOUT_S
-from slicewise.bus.kafka_denial import check_still_valid
-from slicewise.bus.kafka_rights import require_rights
-from slicewise.bus.kafka_security import Denied, Security
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.clients import REQUEST_TIMEOUT_S, SESSION_TIMEOUT_S
+from slicewise.bus.kafka.diagnosis import check_still_valid
+from slicewise.bus.kafka.rights import require_rights
+from slicewise.bus.kafka.security import Denied, Security
 from slicewise.bus.protocol import BATCH_RECORDS, Bus, Record
-from slicewise.bus.runner import announce, first_of, log
 from slicewise.errors import Unavailable
+from slicewise.service.runner import announce, first_of, log
 from slicewise_predictor.core import PredictorCore
 from slicewise_predictor.faust_batches import consume_in_batches
 from slicewise_predictor.feed import Feeder

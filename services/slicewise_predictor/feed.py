@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from slicewise.bus import topics
 from slicewise.bus.protocol import Bus, Record, publish
-from slicewise.bus.runner import set_aside
 from slicewise.errors import BadInput
 from slicewise.events.base import Event
 from slicewise.events.codec import Decoder
 from slicewise.events.telemetry import Outlook, Sample, Telemetry
+from slicewise.service.runner import set_aside
 from slicewise_predictor.core import PredictorCore
 
 _decode = Decoder[Telemetry](Telemetry)

@@ -6,9 +6,10 @@ from typing import Any
 
 import orjson
 
-from slicewise.bus import is_kafka, lag, topics, vitals
+from slicewise.bus import is_kafka, lag, topics
 from slicewise.bus.protocol import Bus, Message, latest
-from slicewise.bus.runner import announce, stand_by
+from slicewise.service import vitals
+from slicewise.service.runner import announce, stand_by
 from slicewise_predictor.core import PredictorCore
 from slicewise_predictor.feed import Feeder
 

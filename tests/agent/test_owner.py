@@ -6,7 +6,7 @@ import pwd
 import pytest
 
 from slicewise.bus import open_bus, topics
-from slicewise.bus.kafka_security import variable
+from slicewise.bus.kafka.security import variable
 from slicewise.errors import BadInput
 from slicewise_agent.shell.accounts import open_accounts
 from tests.agent.rig import ADA, BOB, as_root, running_node

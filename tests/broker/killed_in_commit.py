@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import pytest
 
 from slicewise.bus import open_bus, topics
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_clients import producer
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.clients import producer
 from slicewise.bus.protocol import latest, publish
 from slicewise.events.requests import Submit
 from tests.broker import VERSION, address_of, unstarted_broker

@@ -8,7 +8,7 @@ from pathlib import Path
 import trustme
 from cryptography.hazmat.primitives import serialization
 
-from slicewise.bus.kafka_security import variable
+from slicewise.bus.kafka.security import variable
 from tests.broker import JarBroker, free_port, unstarted_broker
 
 _PROTOCOLS = {"SASL_SSL": "SASL_SSL", "MUTUAL": "SSL", "SASL_PLAINTEXT": "SASL_PLAINTEXT", "MISNAMED": "SSL"}

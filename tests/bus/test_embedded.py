@@ -5,8 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from slicewise.bus import open_bus, resolve_address, watcher
-from slicewise.bus.database import Database
+from slicewise.bus import open_bus, resolve_address
+from slicewise.bus.embedded import watcher
+from slicewise.bus.embedded.database import Database
 from slicewise.bus.protocol import BATCH_RECORDS, Message
 from slicewise.bus.topics import Topic
 from slicewise.errors import BadInput, Unavailable

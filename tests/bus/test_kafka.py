@@ -8,8 +8,8 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 
 from slicewise.bus import open_bus, topics
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_election import Election
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.election import Election
 from slicewise.bus.protocol import Message
 from slicewise.errors import BadInput, Unavailable
 from tests.broker import free_port

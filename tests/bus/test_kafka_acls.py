@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from slicewise.bus import topics
-from slicewise.bus.kafka_acls import RIGHTS, acl_set
+from slicewise.bus.kafka.acls import RIGHTS, acl_set
 from slicewise.errors import BadInput
 from slicewise_cli.main import app
 

@@ -10,10 +10,10 @@ import trustme
 
 from slicewise import Client
 from slicewise.bus import open_bus, topics
-from slicewise.bus.kafka_acls import RIGHTS, acl_set, grant
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_security import Denied
-from slicewise.bus.kafka_topics import create_topics, trim
+from slicewise.bus.kafka.acls import RIGHTS, acl_set, grant
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.security import Denied
+from slicewise.bus.kafka.topics import create_topics, trim
 from slicewise.bus.protocol import Message
 from tests.broker import NoBroker, docker_answers, free_port
 from tests.broker.secured import password_of, secured_broker, write_identity

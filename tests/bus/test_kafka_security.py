@@ -8,8 +8,8 @@ from cryptography.hazmat.primitives import serialization
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_security import MAX_PASSWORD_BYTES, SETTINGS, Login, Security, variable
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.security import MAX_PASSWORD_BYTES, SETTINGS, Login, Security, variable
 from slicewise.errors import BadInput
 from tests.broker.secured import write_identity
 

@@ -11,10 +11,10 @@ from aiokafka.producer.transaction_manager import TransactionManager
 from benchmarks.modelled_agents import ModelledAgents
 from slicewise.bus import open_bus, topics
 from slicewise.bus.protocol import Message, latest, publish
-from slicewise.bus.runner import first_of
 from slicewise.errors import Unavailable
 from slicewise.events.requests import Submit
 from slicewise.gpu.cluster import parse_cluster
+from slicewise.service.runner import first_of
 from slicewise_cli.serving import hosting
 from slicewise_placement import plugins
 from slicewise_placement.settings import PoolSettings

@@ -11,7 +11,8 @@ from contextlib import ExitStack
 import orjson
 import pytest
 
-from slicewise.bus import kafka_topics, open_bus, topics
+from slicewise.bus import open_bus, topics
+from slicewise.bus.kafka import topics as kafka_topics
 from slicewise.bus.protocol import Message
 from slicewise.events.sealed import SEALED
 from tests.broker import NoBroker, address_of, docker_answers, unstarted_broker

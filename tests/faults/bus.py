@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import orjson
 
-from slicewise.bus.kafka_clients import TIMEOUT_S
+from slicewise.bus.kafka.clients import TIMEOUT_S
 from slicewise.bus.protocol import Message, Record
 from slicewise.errors import BadInput
 from slicewise.events.redact import rejection

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from slicewise.bus.kafka_clients import SESSION_TIMEOUT_S
+from slicewise.bus.kafka.clients import SESSION_TIMEOUT_S
 from slicewise.bus.protocol import Message, fold
 from slicewise.events.inbox import Tick
 from slicewise_placement import plugins

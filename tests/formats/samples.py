@@ -167,7 +167,7 @@ def write_state_folder(out, scratch):
         cluster.cli("record", "--past", str(recording)).check_returncode()
         copy_text(recording, out / f"recording-{version('slicewise_sim.replay.recording')}.jsonl", state)
         write_json(out / f"windows-{version('slicewise_predictor.core')}.json", windows(state))
-        copy_bus(state, out / f"bus-{version('slicewise.bus.database')}.sqlite")
+        copy_bus(state, out / f"bus-{version('slicewise.bus.embedded.database')}.sqlite")
         journal, copy = (
             state / "nodes" / "default.node-0",
             out / f"journal-{version('slicewise_agent.node.journal')}",

@@ -6,7 +6,7 @@ from tests.formats.stored import FIXTURES, contents
 
 ROOT = FIXTURES.parents[1]
 FORMATS = {
-    "libs/slicewise/bus/database.py": "bus",
+    "libs/slicewise/bus/embedded/database.py": "bus",
     "libs/slicewise/events/base.py": "events",
     "libs/slicewise/gpu/cordons.py": "cordons",
     "libs/slicewise/gpu/software_slices.py": "layout",

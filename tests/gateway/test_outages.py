@@ -5,7 +5,7 @@ import socket
 from contextlib import ExitStack
 
 from slicewise import Client, Unavailable
-from slicewise.bus.database import Database
+from slicewise.bus.embedded.database import Database
 from slicewise.bus.protocol import Message
 from tests.control.views import job
 from tests.e2e.cluster import eventually

@@ -8,7 +8,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from slicewise.bus import open_bus
-from slicewise.bus.vitals import Vitals
+from slicewise.service.vitals import Vitals
 from slicewise_cli.serving.monitor import Monitor
 from slicewise_placement.shell.metrics import PoolMetrics
 from tests.ops.deployment import DEPLOY, REPOSITORY, run_tool

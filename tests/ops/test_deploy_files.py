@@ -12,7 +12,7 @@ import yaml
 
 from slicewise import __version__
 from slicewise.bus import topics
-from slicewise.bus.kafka_address import KafkaAddress
+from slicewise.bus.kafka.address import KafkaAddress
 from slicewise_cli import pools
 from slicewise_placement.shell import key_file
 from tests import broker

@@ -10,8 +10,8 @@ import pytest
 from slicewise import BadInput, Unavailable
 from slicewise.bus import lag, open_bus, topics
 from slicewise.bus.protocol import Message
-from slicewise.bus.runner import announce, keep_running
-from slicewise.bus.vitals import Vitals
+from slicewise.service.runner import announce, keep_running
+from slicewise.service.vitals import Vitals
 from slicewise_cli.serving import monitor, monitor_server
 from slicewise_placement.settings import PoolSettings
 from slicewise_placement.shell.service import Placement

@@ -2,7 +2,7 @@
 
 import json
 
-from slicewise.bus.log_lines import as_json, as_text
+from slicewise.service.log_lines import as_json, as_text
 from slicewise_placement.shell import metrics
 from slicewise_placement.shell.metrics import PoolMetrics
 from slicewise_placement.shell.steps import StepFinder

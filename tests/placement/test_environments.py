@@ -8,9 +8,10 @@ from contextlib import closing
 import orjson
 import pytest
 
-from slicewise.bus import erasure, kafka_topics, open_bus, runner, topics
+from slicewise.bus import open_bus, topics
+from slicewise.bus.embedded import erasure
+from slicewise.bus.kafka import topics as kafka_topics
 from slicewise.bus.protocol import Message, latest, publish
-from slicewise.bus.runner import first_of
 from slicewise.client.on_bus.views import records_of
 from slicewise.errors import BadInput
 from slicewise.events.inbox import Admitted, HostReport, Inventory, JobSpec
@@ -18,6 +19,8 @@ from slicewise.events.sealed import SEALED
 from slicewise.gpu.cluster import parse_cluster
 from slicewise.gpu.emulated import EmulatedGpu
 from slicewise.sealing import KeyPair, Sealer
+from slicewise.service import runner
+from slicewise.service.runner import first_of
 from slicewise_agent.core import AgentCore
 from slicewise_agent.core.instructions import Identity
 from slicewise_agent.node.gpu_actions import observe

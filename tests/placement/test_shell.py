@@ -7,9 +7,9 @@ from itertools import count, islice
 from benchmarks.modelled_agents import ModelledAgents
 from benchmarks.throughput import requests
 from slicewise.bus import open_bus, topics
-from slicewise.bus.runner import first_of
 from slicewise.errors import Unavailable
 from slicewise.gpu.cluster import parse_cluster
+from slicewise.service.runner import first_of
 from slicewise_cli.serving import hosting
 from slicewise_placement.settings import PoolSettings
 

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from slicewise.bus import is_kafka, open_bus, topics
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_clients import admin_client
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.clients import admin_client
 from slicewise.bus.protocol import publish
 from slicewise.errors import BadInput
 from slicewise.events.base import AttemptRef, Watch

@@ -46,11 +46,11 @@ async def open_bus(address: str | os.PathLike[str] | None, *, create: bool = Fal
     address = resolve_address(address)
     bus: Bus
     if is_kafka(address):
-        from slicewise.bus.kafka import KafkaBus
+        from slicewise.bus.kafka.bus import KafkaBus
 
         bus = KafkaBus(address)
     else:
-        from slicewise.bus.embedded import EmbeddedBus
+        from slicewise.bus.embedded.bus import EmbeddedBus
 
         bus = EmbeddedBus(Path(address), create=create)
     try:

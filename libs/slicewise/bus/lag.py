@@ -19,8 +19,8 @@ async def from_offset(bus: Bus, topic: str, offset: int) -> int:
 
 
 async def _embedded(address: str, topic: str, group: str | None, offset: int) -> int:
-    from slicewise.bus.database import Database
-    from slicewise.bus.embedded import FILE_NAME
+    from slicewise.bus.embedded.bus import FILE_NAME
+    from slicewise.bus.embedded.database import Database
 
     with closing(Database(Path(address, FILE_NAME))) as database:
         start = database.group_offset(group) if group else offset
@@ -30,9 +30,9 @@ async def _embedded(address: str, topic: str, group: str | None, offset: int) ->
 async def _on_kafka(address: str, topic: str, group: str | None, offset: int) -> int:
     from aiokafka import TopicPartition
 
-    from slicewise.bus.kafka_address import KafkaAddress
-    from slicewise.bus.kafka_clients import consumer, guarded
-    from slicewise.bus.kafka_topics import list_topics
+    from slicewise.bus.kafka.address import KafkaAddress
+    from slicewise.bus.kafka.clients import consumer, guarded
+    from slicewise.bus.kafka.topics import list_topics
 
     kafka = KafkaAddress.parse(address)
     counts = await list_topics(kafka)

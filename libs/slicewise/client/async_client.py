@@ -9,7 +9,7 @@ from functools import partial
 from typing import Self, TypeVar, Unpack
 from weakref import WeakSet
 
-from slicewise.bus.kafka_security import Denied
+from slicewise.bus.kafka.security import Denied
 from slicewise.client import waiting
 from slicewise.client.address import backend_for
 from slicewise.client.backend import Scope

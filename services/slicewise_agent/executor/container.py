@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from slicewise.bus.runner import log
 from slicewise.errors import BadInput, Unavailable
 from slicewise.events.commands import Start
+from slicewise.service.runner import log
 from slicewise_agent.executor.base import Job
 from slicewise_agent.executor.environment import job_environment
 from slicewise_agent.executor.supervised import SupervisedExecutor

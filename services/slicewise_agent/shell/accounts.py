@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from slicewise.bus import is_kafka, topics
-from slicewise.bus.kafka_security import Security
+from slicewise.bus.kafka.security import Security
 from slicewise.bus.protocol import Bus, Reader, fold, latest
 from slicewise.events.base import DEFAULT
 from slicewise.identity.stored_accounts import UnreadableAccount, read_account

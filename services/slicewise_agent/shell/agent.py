@@ -12,13 +12,13 @@ from dataclasses import replace
 
 from slicewise.bus import topics
 from slicewise.bus.protocol import END, Bus, Reader, publish
-from slicewise.bus.runner import announce, log, set_aside
 from slicewise.errors import BadInput, Unavailable
 from slicewise.events.base import tenant_of
 from slicewise.events.inbox import Leaving
 from slicewise.gpu.cordons import Cordons
 from slicewise.gpu.device import Gpu
 from slicewise.sealing import KeyPair
+from slicewise.service.runner import announce, log, set_aside
 from slicewise_agent.core import AgentCore
 from slicewise_agent.core import instructions as local
 from slicewise_agent.executor.base import Execution, Executor

@@ -14,10 +14,10 @@ from pathlib import Path
 import orjson
 
 from slicewise.bus import topics
-from slicewise.bus.kafka_security import Denied
+from slicewise.bus.kafka.security import Denied
 from slicewise.bus.protocol import Bus, Record
-from slicewise.bus.runner import log
 from slicewise.events.status import FINAL_STATES
+from slicewise.service.runner import log
 from slicewise_agent.node.journal import job_of_file, job_stem
 from slicewise_agent.node.settings import AgentSettings
 

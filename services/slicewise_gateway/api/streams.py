@@ -11,8 +11,8 @@ from fastapi import Depends
 from fastapi.responses import StreamingResponse
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
-from slicewise.bus.runner import first_of
 from slicewise.errors import SlicewiseError
+from slicewise.service.runner import first_of
 from slicewise_gateway.api.context import CallerDep, Context, ContextDep
 from slicewise_gateway.auth.callers import Caller
 from slicewise_gateway.errors import status_of

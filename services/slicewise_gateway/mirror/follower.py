@@ -9,12 +9,12 @@ from typing import Any, Generic
 
 from slicewise.bus import topics
 from slicewise.bus.protocol import Bus, Record
-from slicewise.bus.runner import first_of
 from slicewise.errors import BadInput, Unavailable
 from slicewise.events.accounts import Account
 from slicewise.events.codec import Decoder, E
 from slicewise.events.status import Node, Tenant, Workload
 from slicewise.identity.stored_accounts import read_account
+from slicewise.service.runner import first_of
 from slicewise_gateway.mirror.job_table import AllJobs, JobRow
 from slicewise_gateway.mirror.table import R, Table
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from slicewise.bus.runner import log
+from slicewise.service.runner import log
 
 MAX_CONNECTIONS = 10_000
 """And at most a third of the files that the process may open: its bus needs some too."""

@@ -16,8 +16,8 @@ import uvicorn
 from fastapi import FastAPI
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from slicewise.bus.runner import first_of
 from slicewise.identity.peers import peer_uid
+from slicewise.service.runner import first_of
 from slicewise_gateway.server.connections import Connection, Connections, limit
 from slicewise_gateway.settings import Tls
 

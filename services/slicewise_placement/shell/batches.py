@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 
 from slicewise.bus import topics
 from slicewise.bus.protocol import Message, Record
-from slicewise.bus.runner import set_aside
 from slicewise.errors import BadInput, Unavailable
 from slicewise.events.base import Event
 from slicewise.events.codec import Decoder
 from slicewise.events.commands import Start
 from slicewise.events.inbox import Inbox
 from slicewise.events.sealed import is_clear
+from slicewise.service.runner import set_aside
 from slicewise_placement.core import PlacementCore
 from slicewise_placement.shell.environments import Environments
 from slicewise_placement.shell.node_throttle import NodeThrottle

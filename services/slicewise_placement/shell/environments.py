@@ -5,12 +5,12 @@ from pathlib import Path
 
 from slicewise.bus.keys import PoolKeys
 from slicewise.bus.protocol import Bus, Reader, publish
-from slicewise.bus.runner import log
 from slicewise.errors import BadInput
 from slicewise.events.base import digest, tenant_of
 from slicewise.events.commands import Start
 from slicewise.events.sealed import SEALED, PoolKey, array_part, is_clear
 from slicewise.sealing import KeyPair, Sealer
+from slicewise.service.runner import log
 from slicewise_placement.shell import key_file
 from slicewise_placement.state.records import JobRecord, NodeRecord
 from slicewise_placement.state.values import changed

@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 
-from slicewise.bus import lag, topics, vitals
+from slicewise.bus import lag, topics
 from slicewise.bus.protocol import BATCH_RECORDS, Bus, Lease, Message, Reader, Record, publish
-from slicewise.bus.runner import announce, first_of, keep_erasing, keep_trimming, log, stand_by
 from slicewise.events.inbox import Tick
+from slicewise.service import vitals
+from slicewise.service.runner import announce, first_of, keep_erasing, keep_trimming, log, stand_by
 from slicewise_placement import plugins
 from slicewise_placement.core import PlacementCore
 from slicewise_placement.handlers.heartbeats import TICK_S

@@ -99,7 +99,7 @@ def _mentions(message: str, given: Given) -> bool:
 
 def _check_bus(values: Values) -> None:
     if "bus" in values.in_file and not os.environ.get("SLICEWISE_BUS"):
-        from slicewise.bus.kafka_address import KafkaAddress
+        from slicewise.bus.kafka.address import KafkaAddress
         from slicewise.client.address import client_address
 
         try:

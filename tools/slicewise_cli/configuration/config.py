@@ -46,7 +46,7 @@ def config(context: typer.Context, bus: BusOption = None, as_json: JsonOption = 
 
 def _check(found: dict[str, dict[str, "Given"]]) -> None:
     """All that can be told without opening a GPU, a port or the bus."""
-    from slicewise.bus.kafka_security import Security
+    from slicewise.bus.kafka.security import Security
     from slicewise_cli import pools
     from slicewise_cli.configuration.applying import naming_origins
 

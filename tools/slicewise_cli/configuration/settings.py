@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from typer.core import TyperOption
 
-from slicewise.bus import kafka_security
+from slicewise.bus.kafka import security as kafka_security
 from slicewise.settings_file import variable
 
 Kind = Literal["text", "path", "switch", "whole number", "number", "list"]

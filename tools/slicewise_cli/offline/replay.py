@@ -30,7 +30,7 @@ def record(
     import asyncio
 
     from slicewise.bus import open_bus
-    from slicewise.bus.runner import first_of, interrupted
+    from slicewise.service.runner import first_of, interrupted
     from slicewise.units import parse_duration_s
     from slicewise_cli.pools import pool_name
     from slicewise_sim.replay.recorder import Recorder

@@ -14,8 +14,8 @@ from slicewise_cli.options import BusOption, JsonOption, check_choice
 from slicewise_cli.output import print_json, print_table, tell
 
 if TYPE_CHECKING:
-    from slicewise.bus.kafka_acls import Acl
-    from slicewise.bus.kafka_address import KafkaAddress
+    from slicewise.bus.kafka.acls import Acl
+    from slicewise.bus.kafka.address import KafkaAddress
 
 MAX_PRINCIPAL_CHARACTERS = 1000
 _ANY_BROKER = "kafka://localhost:9092"
@@ -42,7 +42,7 @@ def acls(
     bus: BusOption = None,
 ) -> None:
     """Show or grant the least rights that each service, operators and tenants need on Kafka."""
-    from slicewise.bus.kafka_acls import acl_set
+    from slicewise.bus.kafka.acls import acl_set
     from slicewise_cli.pools import pool_name
 
     if commands and (as_json or apply):
@@ -62,7 +62,7 @@ def acls(
 
 def _address(bus: str | None, must_be_kafka: bool) -> "KafkaAddress":
     from slicewise.bus import is_kafka, resolve_address
-    from slicewise.bus.kafka_address import KafkaAddress
+    from slicewise.bus.kafka.address import KafkaAddress
 
     address = resolve_address(bus)
     if must_be_kafka and not is_kafka(address):
@@ -71,7 +71,7 @@ def _address(bus: str | None, must_be_kafka: bool) -> "KafkaAddress":
 
 
 def _roles(given: list[str]) -> dict[str, str]:
-    from slicewise.bus.kafka_acls import RIGHTS, default_principal
+    from slicewise.bus.kafka.acls import RIGHTS, default_principal
 
     principals = {role: default_principal(role) for role in RIGHTS}
     for role, _, principal in (text.partition("=") for text in given):
@@ -81,7 +81,7 @@ def _roles(given: list[str]) -> dict[str, str]:
 
 
 def _tenants(given: list[str]) -> dict[str, str]:
-    from slicewise.bus.kafka_acls import default_principal
+    from slicewise.bus.kafka.acls import default_principal
     from slicewise.events.base import NAME_PATTERN
 
     principals = {}
@@ -103,8 +103,8 @@ def _apply(address: "KafkaAddress", wanted: Sequence["Acl"], pools: list[str], t
     import asyncio
 
     from slicewise.bus import topics
-    from slicewise.bus.kafka_acls import grant
-    from slicewise.bus.kafka_topics import create_topics
+    from slicewise.bus.kafka.acls import grant
+    from slicewise.bus.kafka.topics import create_topics
 
     of_pools = dict.fromkeys(topic for pool in pools for topic in topics.of_pool(pool))
     needed = [topics.REPLAY_INBOX, *(topics.requests(f"requests.{name}") for name in tenants), *of_pools]

@@ -11,12 +11,12 @@ from importlib import import_module
 from pathlib import Path
 
 from slicewise.bus.protocol import Bus
-from slicewise.bus.runner import announce
 from slicewise.errors import BadInput
 from slicewise.files.private import write_privately
 from slicewise.identity.logins import DEFAULT_HOST, DEFAULT_PORT, LOCAL_SOCKET
 from slicewise.identity.peers import is_loopback
 from slicewise.identity.tokens import new_token
+from slicewise.service.runner import announce
 from slicewise_cli.output import tell
 from slicewise_cli.serving.gateway_options import GatewayOptions
 from slicewise_cli.serving.hosting import Service

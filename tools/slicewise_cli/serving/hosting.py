@@ -12,10 +12,10 @@ from functools import partial
 from typing import TYPE_CHECKING, TextIO
 
 from slicewise.bus import open_bus
-from slicewise.bus.log_lines import as_json
 from slicewise.bus.protocol import Bus
-from slicewise.bus.runner import configure_logging, first_of, interrupted, keep_running, log
-from slicewise.bus.vitals import Vitals
+from slicewise.service.log_lines import as_json
+from slicewise.service.runner import configure_logging, first_of, interrupted, keep_running, log
+from slicewise.service.vitals import Vitals
 from slicewise_cli.serving.monitoring_options import MonitoringOptions
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from slicewise import __version__
 from slicewise.bus.protocol import Bus
-from slicewise.bus.vitals import Vitals
 from slicewise.errors import SlicewiseError
+from slicewise.service.vitals import Vitals
 
 _LAG_TIMEOUT_S = 4.5
 _BUS_TIMEOUT_S = 3

@@ -13,8 +13,8 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from slicewise.bus.runner import log
 from slicewise.errors import BadInput
+from slicewise.service.runner import log
 from slicewise_cli.serving.monitor import Answer, Monitor
 
 MAX_MONITOR_CONNECTIONS = 64

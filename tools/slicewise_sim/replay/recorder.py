@@ -6,8 +6,8 @@ from typing import Any, BinaryIO
 
 from slicewise.bus import topics
 from slicewise.bus.protocol import END, Bus, Reader, Record, latest
-from slicewise.bus.runner import first_of
 from slicewise.errors import BadInput, suggest
+from slicewise.service.runner import first_of
 from slicewise_placement.state import changelog
 from slicewise_placement.state.records import Meta
 from slicewise_sim.replay import recording

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import suppress
 
 from slicewise.bus import topics
-from slicewise.bus.kafka_security import Denied
+from slicewise.bus.kafka.security import Denied
 from slicewise.bus.protocol import Message, publish
 from slicewise.client import operations, waiting
 from slicewise.client.backend import Following, Scope, request_json

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import TYPE_CHECKING
 
 from slicewise.bus import topics
-from slicewise.bus.kafka_security import Denied
+from slicewise.bus.kafka.security import Denied
 from slicewise.bus.protocol import Bus
 from slicewise.client import waiting
 from slicewise.errors import BadInput, Unavailable, suggest

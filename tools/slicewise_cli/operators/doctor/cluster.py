@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Sequence
 from pathlib import Path
 
 from slicewise.bus import default_state_folder, is_kafka, open_bus, topics
-from slicewise.bus.embedded import FILE_NAME
+from slicewise.bus.embedded.bus import FILE_NAME
 from slicewise.bus.protocol import END, Bus, Record
 from slicewise.client.async_client import AsyncClient
 from slicewise.errors import BadInput, SlicewiseError

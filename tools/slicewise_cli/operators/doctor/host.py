@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from slicewise.bus.embedded import FILE_NAME
+from slicewise.bus.embedded.bus import FILE_NAME
 from slicewise.units import MIB, format_memory
 from slicewise_agent.node.disk import Disk, shortage
 from slicewise_agent.shell.abilities import abilities

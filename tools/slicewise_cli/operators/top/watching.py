@@ -8,9 +8,9 @@ from contextlib import aclosing, suppress
 
 from rich.console import Console
 
-from slicewise.bus.runner import first_of
 from slicewise.client.async_client import AsyncClient
 from slicewise.client.changes import Changes
+from slicewise.service.runner import first_of
 from slicewise_cli.operators.top.screen import Screen
 from slicewise_cli.operators.top.state import ClusterState
 from slicewise_cli.operators.top.terminal import Terminal

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from slicewise.bus import is_kafka, open_bus
-from slicewise.bus.kafka_address import KafkaAddress
+from slicewise.bus.kafka.address import KafkaAddress
 from slicewise.bus.protocol import Bus
 from slicewise.bus.topics import of_pool
 from slicewise.errors import Unavailable
@@ -47,7 +47,7 @@ def _own_prefix(address: str) -> str:
 
 
 async def _delete_topics(bus: Bus) -> None:
-    from slicewise.bus.kafka_topics import delete_topics
+    from slicewise.bus.kafka.topics import delete_topics
 
     with suppress(Unavailable):
         await delete_topics(KafkaAddress.parse(bus.address), sorted(await bus.topics()))

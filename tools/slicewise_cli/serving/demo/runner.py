@@ -11,13 +11,13 @@ from rich.live import Live
 
 from slicewise.bus import is_kafka, resolve_address, topics
 from slicewise.bus.protocol import Bus, publish
-from slicewise.bus.runner import configure_logging, first_of, interrupted
 from slicewise.client.async_client import AsyncClient
 from slicewise.errors import SlicewiseError
 from slicewise.events.codec import Decoder
 from slicewise.events.requests import Cancel
 from slicewise.events.status import Job, Node
 from slicewise.events.telemetry import Sample, Telemetry
+from slicewise.service.runner import configure_logging, first_of, interrupted
 from slicewise_cli.output import print_json, print_table, tell
 from slicewise_cli.serving.demo import cluster, summary
 from slicewise_cli.serving.demo.view import DemoView

@@ -10,8 +10,8 @@ from aiokafka.conn import AIOKafkaConnection, collect_hosts
 from aiokafka.protocol.admin import SaslHandShakeRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_security import MECHANISMS, Denied, Security, variable
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.security import MECHANISMS, Denied, Security, variable
 from slicewise.errors import Unavailable
 
 PROBE_TIMEOUT_S = 3

@@ -5,10 +5,10 @@ from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.types import Array, Boolean, Int16, Int32, Schema, String
 
-from slicewise.bus.kafka_acls import OPERATION_CODES, acl_set
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_clients import admin_client
-from slicewise.bus.kafka_denial import lacking_acl
+from slicewise.bus.kafka.acls import OPERATION_CODES, acl_set
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.clients import admin_client
+from slicewise.bus.kafka.diagnosis import lacking_acl
 
 _TEXT, _NUMBERS = String("utf-8"), Array(Int32)
 

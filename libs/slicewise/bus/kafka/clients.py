@@ -12,9 +12,9 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaConnectionError, KafkaError, ProducerFenced, RequestTimedOutError
 
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_denial import check_login, raise_if_unauthorised
-from slicewise.bus.kafka_security import Security
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.diagnosis import check_login, raise_if_unauthorised
+from slicewise.bus.kafka.security import Security
 from slicewise.bus.protocol import BATCH_RECORDS, Fenced
 from slicewise.errors import Unavailable
 

@@ -9,9 +9,9 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import ClusterAuthorizationFailedError, SecurityDisabled, for_code
 from aiokafka.protocol.admin import CreateAclsRequest, DescribeAclsRequest, DescribeAclsRequest_v1
 
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_clients import admin_client
-from slicewise.bus.kafka_security import Denied
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.clients import admin_client
+from slicewise.bus.kafka.security import Denied
 from slicewise.errors import Unavailable
 
 _STATUS = "jobs nodes workloads tenants forecasts logs telemetry rejected"

@@ -10,14 +10,14 @@ from dataclasses import replace
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError
 
-from slicewise.bus import kafka_topics
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_clients import TIMEOUT_S, consumer, fetch, guarded, is_connected, producer
-from slicewise.bus.kafka_denial import check_still_valid
-from slicewise.bus.kafka_election import Election, elected
-from slicewise.bus.kafka_markers import MarkerWatch, marker_watch
-from slicewise.bus.kafka_security import Denied, Security
-from slicewise.bus.kafka_sending import partition_of, send_all
+from slicewise.bus.kafka import topics as kafka_topics
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.clients import TIMEOUT_S, consumer, fetch, guarded, is_connected, producer
+from slicewise.bus.kafka.diagnosis import check_still_valid
+from slicewise.bus.kafka.election import Election, elected
+from slicewise.bus.kafka.markers import MarkerWatch, marker_watch
+from slicewise.bus.kafka.security import Denied, Security
+from slicewise.bus.kafka.sending import partition_of, send_all
 from slicewise.bus.protocol import END, Fenced, Message, Record
 from slicewise.bus.topics import REQUESTS, Topic
 from slicewise.errors import Unavailable

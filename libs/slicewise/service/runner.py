@@ -11,14 +11,14 @@ from typing import Any
 
 import structlog
 
-from slicewise.bus import vitals
-from slicewise.bus.log_lines import FORMATS
 from slicewise.bus.protocol import Bus, Record
 from slicewise.bus.topics import Topic
-from slicewise.bus.vitals import Vitals
 from slicewise.errors import BadInput, SlicewiseError, Unavailable
 from slicewise.events.redact import rejection
 from slicewise.events.status import Rejected
+from slicewise.service import vitals
+from slicewise.service.log_lines import FORMATS
+from slicewise.service.vitals import Vitals
 
 log = structlog.get_logger()
 _MAX_PAUSE_S = 5

@@ -3,8 +3,8 @@
 import asyncio
 from pathlib import Path
 
-from slicewise.bus.database import Database
-from slicewise.bus.doorbell import Doorbell
+from slicewise.bus.embedded.database import Database
+from slicewise.bus.embedded.notifier import Doorbell
 from slicewise.errors import Unavailable
 
 BELLS = "bells"

@@ -9,8 +9,8 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_clients import consumer, fetch
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.clients import consumer, fetch
 
 
 class Election(ConsumerRebalanceListener, RoundRobinPartitionAssignor):  # type: ignore[misc]

@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from slicewise.bus.database import Database, Write
-from slicewise.bus.erasure import Eraser
+from slicewise.bus.embedded.database import Database, Write
+from slicewise.bus.embedded.erasure import Eraser
+from slicewise.bus.embedded.watcher import BELLS, Watcher
 from slicewise.bus.protocol import BATCH_RECORDS, END, Message, Record
 from slicewise.bus.topics import Topic
-from slicewise.bus.watcher import BELLS, Watcher
 from slicewise.errors import BadInput, Unavailable
 from slicewise.files.locks import hold_lock, try_lock
 from slicewise.files.private import close_to_others, make_folder, private_file

@@ -10,8 +10,8 @@ from contextlib import asynccontextmanager, suppress
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_clients import consumer, guarded
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.clients import consumer, guarded
 from slicewise.errors import Unavailable
 
 _LOOK_EVERY_S = 1

@@ -15,9 +15,9 @@ from aiokafka.errors import (
 )
 from aiokafka.protocol.metadata import MetadataRequest
 
-from slicewise.bus.kafka_address import KafkaAddress
-from slicewise.bus.kafka_clients import MAX_RECORD_BYTES, admin_client, consumer, guarded, producer
-from slicewise.bus.kafka_denial import lacking_acl
+from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.clients import MAX_RECORD_BYTES, admin_client, consumer, guarded, producer
+from slicewise.bus.kafka.diagnosis import lacking_acl
 from slicewise.bus.topics import ENVIRONMENTS_KEPT_S, FILLER_KEY, REQUESTS_SEGMENT_S, Topic, is_requests
 from slicewise.errors import BadInput, Unavailable
 

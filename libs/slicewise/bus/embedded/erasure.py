@@ -6,7 +6,7 @@ from pathlib import Path
 
 import orjson
 
-from slicewise.bus.database import Database
+from slicewise.bus.embedded.database import Database
 from slicewise.bus.topics import Topic, is_requests
 from slicewise.errors import BadInput
 from slicewise.events.codec import check_request, parse_request
