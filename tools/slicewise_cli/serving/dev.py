@@ -40,14 +40,13 @@ def dev(
     bus_address = resolve_address(state if is_moved else bus)
     if node.emulate is None and node.gpus is None:
         node = replace(node, gpus=os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
-    options = node_setup.NodeOptions.of(vars(node))
     name = None if node.emulate else node_setup.host_name()
     folder = node_setup.state_folder(state, bus_address)
     with (
         gateway_setup.bound(gateway_options, for_owner=True) as gateway,
-        node_setup.agents(options, folder, name) as found,
+        node_setup.agents(node, folder, name) as found,
     ):
-        node_setup.describe(options)
+        node_setup.describe(node)
         tell(f"Submit with: slicewise submit --bus {shlex.quote(bus_address)} -- COMMAND")
         gateway.show_link(folder)
         others = [

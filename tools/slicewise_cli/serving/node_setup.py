@@ -7,10 +7,10 @@ import re
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from slicewise import preload
 from slicewise.bus import default_state_folder, is_kafka, resolve_address
@@ -34,6 +34,7 @@ from slicewise_agent.shell.agent import Agent
 from slicewise_cli.options import check_range
 from slicewise_cli.output import tell
 from slicewise_cli.pools import pool_name
+from slicewise_cli.serving.agent_options import NodeOptions
 
 MAX_EMULATED_NODES = 64
 MAX_EMULATED_GPUS_PER_NODE = 64
@@ -45,35 +46,6 @@ _OWN_LABELS = {
     CONTAINERS_LABEL: "nodes that run containers",
 }
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class NodeOptions:
-    gpus: str | None
-    emulate: str | None
-    pool: str | None = None
-    switch_mig: bool = False
-    observe_only: bool = False
-    memory_scale: float = 1
-    address: str | None = None
-    cpus: int | None = None
-    host_memory: str | None = None
-    labels: Sequence[str] | None = None
-    mps: bool = False
-    allow_root: bool = True
-    default_user: str | None = None
-    share_default_user: bool = False
-    jobs_folder: Path | None = None
-    runtime: str | None = None
-    no_limits: bool = False
-    max_log: str | None = None
-    keep_for: str | None = None
-    keep_at_most: str | None = None
-
-    @classmethod
-    def of(cls, given: dict[str, Any]) -> "NodeOptions":
-        """From a command's options, which have the same names. Those that it lacks are as for `dev`."""
-        return cls(**{field.name: given[field.name] for field in fields(cls) if field.name in given})
 
 
 def host_name() -> str:

@@ -58,11 +58,10 @@ def agent(
 
     # Its environment may hold the bus's password, and its jobs may run as its own user.
     hide_from_own_user()
-    setup = node_setup.NodeOptions.of(vars(options))
     with node_setup.agents(
-        setup, node_setup.state_folder(state, bus), node or node_setup.host_name()
+        options, node_setup.state_folder(state, bus), node or node_setup.host_name()
     ) as found:
-        node_setup.describe(setup)
+        node_setup.describe(options)
         hosting.serve(bus, map(hosting.agent, found))
 
 

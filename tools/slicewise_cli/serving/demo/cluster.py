@@ -16,6 +16,7 @@ from slicewise.bus.topics import of_pool
 from slicewise.errors import Unavailable
 from slicewise_cli.pools import pool_settings
 from slicewise_cli.serving import hosting, node_setup
+from slicewise_cli.serving.agent_options import NodeOptions
 from slicewise_cli.serving.demo.workload import GPUS, MEMORY_SCALE, SIZING
 
 _NODE = "node-0"
@@ -57,7 +58,9 @@ async def _in_this_process(bus: Bus, folder: Path) -> None:
     found = [hosting.admission(), hosting.predictor()]
     async with AsyncExitStack() as stack:
         for pool, sizing in SIZING.items():
-            options = node_setup.NodeOptions(None, GPUS, pool, memory_scale=MEMORY_SCALE, no_limits=True)
+            options = NodeOptions(
+                None, GPUS, pool, allow_root=True, memory_scale=MEMORY_SCALE, no_limits=True
+            )
             found += map(hosting.agent, stack.enter_context(node_setup.agents(options, folder, _NODE)))
             found.append(hosting.placement(pool_settings(pool, sizing=sizing)))
         await hosting.run_all(bus, found)
