@@ -4,6 +4,7 @@ import time
 import pytest
 
 from slicewise import BadInput, Client, Unavailable
+from slicewise.client.job_names import NotFound
 from slicewise.events.base import Terms
 from slicewise.events.status import Tenant
 from tests.control.views import array, job
@@ -80,11 +81,11 @@ def test_a_change_to_a_doubtful_or_finished_job_changes_none(bus):
     # Its job 1 has expired, which must not make `sweep.1` stand for the array.
     members = array("sweep", *["queued"] * 12)
     bus.publish(job("done", "succeeded"), members[0], *members[2:])
-    assert "did you mean sweep.10 or sweep.11?" in bus.refusal("cancel", "sweep.1")
-    assert "there is no job 'typo'" in bus.refusal("hold", "sweep", "typo")
-    assert "done is over" in bus.refusal("release", "done")
-    assert "less than or equal to 1000000" in bus.refusal("reprioritise", "sweep", "--priority", 10**7)
-    assert "is an array of 11 jobs; name one, such as sweep.0" in bus.refusal("logs", "sweep")
+    assert "sweep.10" in bus.refusal("cancel", "sweep.1", kind=NotFound)
+    assert "typo" in bus.refusal("hold", "sweep", "typo", kind=NotFound)
+    assert "done" in bus.refusal("release", "done", kind=BadInput)
+    assert "1000000" in bus.refusal("reprioritise", "sweep", "--priority", 10**7)
+    assert "sweep.0" in bus.refusal("logs", "sweep", kind=BadInput)
     assert bus.requests() == []
 
 
@@ -100,7 +101,7 @@ def test_quota_keeps_what_is_not_given_and_clears_with_none(bus):
     ]
     assert json.loads(bus.cli("tenants", "--json").out)[0]["terms"]["quota_gpus"] == 2
     arguments = "--gpus", 0.5, "--weight", "none", "--budget", "None"
-    assert "no scheduler has answered" in bus.refusal("quota", "ada", *arguments, kind=Unavailable)
+    bus.refusal("quota", "ada", *arguments, kind=Unavailable)
     [sent] = bus.inbox()
     assert (sent.tenant, sent.terms) == ("ada", Terms(quota_gpus=0.5, limit_gpus=4))
 

@@ -127,7 +127,7 @@ def test_a_dependency_that_fails_or_does_not_exist_is_named(cluster):
     [orphan] = eventually(lambda: [job for job in cluster.client.jobs() if job.id == "orphan"])
     assert (orphan.reason_code, orphan.reason_fields["jobs"]) == ("dependency", "absent")
 
-    for job, cause in [(late, "flaky.1"), (second, first), (third, second.id)]:
+    for job, cause in [(late, "flaky.1"), (second, f"{first}.0"), (third, second.id)]:
         job = cluster.client.wait(job, 60)
         assert (job.attempts, job.reason_code, job.reason_fields["job"]) == (0, "dependency-failed", cause)
 

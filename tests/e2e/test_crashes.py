@@ -72,7 +72,7 @@ def test_a_job_whose_supervisor_is_killed_is_ended_and_reported(tmp_path):
 def test_a_second_dev_is_refused_and_ctrl_c_is_clean(tmp_path):
     with Cluster(str(tmp_path / "state"), tmp_path) as cluster:
         second = cluster.start_dev().cli("dev", "--emulate", "2xA100-40GB")
-        assert (second.returncode, "another agent is using" in second.stderr) == (2, True)
+        assert (second.returncode, str(cluster.state) in second.stderr) == (2, True)
         assert cluster.kill("dev", signal.SIGINT) == 0
         assert "Traceback" not in cluster.service_logs()
 

@@ -4,7 +4,7 @@ from tests.e2e.cluster import eventually, gated, python
 def test_a_node_is_drained_emptied_and_resumed(cluster, tmp_path):
     [node] = cluster.client.nodes()
     stays = cluster.running(gated(tmp_path, "stays"), restart="never")
-    leaves = cluster.running(gated(tmp_path, "leaves"))
+    leaves = cluster.running(gated(tmp_path, "leaves"), restart="early")
 
     shown = cluster.cli("drain", node.name, "--reason", "new fan", "--evict")
     assert "draining: new fan" in shown.stdout, shown.stderr

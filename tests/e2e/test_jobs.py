@@ -12,6 +12,7 @@ import pytest
 from slicewise import AsyncClient, BadInput
 from slicewise.bus import open_bus
 from slicewise.bus.protocol import Message
+from slicewise.client.job_names import NotFound
 from tests.e2e.cluster import SCALE, SLICEWISE, eventually, gated, python
 
 SECRET = "hunter2-very-secret"
@@ -93,7 +94,7 @@ def test_a_job_that_passes_its_emulated_slice_fails(cluster, linger_s):
     hog = python(f"import time; held = b'x' * {5000 * 2**20 // SCALE}; time.sleep({linger_s})")
     job = cluster.run(hog, memory="1GiB", restart="never")
     assert (job.state, job.history[0].outcome, job.exit_code) == ("failed", "oom", 137)
-    assert (job.reason_code, job.history[0].place.profile) == ("not-resized", "1g.5gb")
+    assert (job.reason_code, job.history[0].place.profile) == ("cannot-grow", "1g.5gb")
 
 
 def test_a_job_that_ran_out_runs_again_on_a_larger_slice(cluster):
@@ -190,5 +191,5 @@ async def test_the_async_client(cluster):
         ended = [await client.wait(job, 60) for job in jobs]
         assert {job.state for job in ended} == {"succeeded"}
         assert [chunk.text async for chunk in client.logs(jobs[7].id)] == ["7\n"]
-        with pytest.raises(BadInput, match="there is no job"):
+        with pytest.raises(NotFound):
             await client.job("absent")

@@ -151,7 +151,7 @@ def test_with_the_services_stopped_and_then_with_the_key_lost(embedded, tmp_path
     cluster.wait_for_log("placement", "ready")
     cluster.client.release(doomed)
     failed = cluster.client.wait(doomed, 60)
-    assert (failed.state, failed.reason_code) == ("failed", "not-started")
+    assert (failed.state, failed.attempts, failed.reason_code) == ("failed", 1, "failed")
     assert (tmp_path / "ran").read_text() == f"{secret[::-1]}\n"
     assert cluster.cli("submit", "--wait", "--memory", "1GiB", "--", "true").returncode == 0
 

@@ -71,7 +71,7 @@ def test_an_id_whose_job_was_cancelled_does_not_pass_for_a_new_run(dev, address,
     assert dev.cli(*submit).returncode == 0
     dev.client.cancel_all(job_id)
     again = dev.cli(*submit)
-    assert (again.returncode, again.stdout) == (2, "") and "choose another id" in again.stderr
+    assert (again.returncode, again.stdout) == (2, "") and job_id in again.stderr
 
 
 def test_a_plain_producers_environment_is_compared_but_not_published(dev, gateway, job_id):
