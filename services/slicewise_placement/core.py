@@ -101,7 +101,7 @@ class PlacementCore:
             self._pass()
         if new_job and new_job.state == "queued" and new_job.decisions[-1].kind != "wait":
             self.jobs.note(new_job, "wait", new_job.reason)
-        if (due_s := clock.next_s) is not None and due_s <= clock.now_s:
+        if clock.is_anything_due():
             self._meet_deadlines()
             if clock.pass_is_due:
                 self._pass()

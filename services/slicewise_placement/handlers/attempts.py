@@ -95,7 +95,8 @@ class Attempts:
             self.jobs.update_attempt(job, attempt=changed(live.attempt, log_file=log_file))
 
     def _record(self, job: JobRecord, event: AttemptEnded) -> None:
-        live, ran_s = job.current, job.current.ran_s
+        live = job.current
+        ran_s = live.ran_s
         if event.energy_j:
             self.jobs.index.tenants.up_to_now(job.tenant).energy_j += event.energy_j
         if event.outcome != "lost" and event.started_s is not None:

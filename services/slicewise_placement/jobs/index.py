@@ -56,22 +56,23 @@ class JobIndex:
     def update(self, job: JobRecord, before: Phase, *, is_news: bool = True) -> None:
         """The job's phase, need or rank has changed."""
         phase = job.phase
-        claimed, claim = getattr(before, "claim", None), getattr(phase, "claim", None)
-        if claimed or claim:
-            self._move_claim(job, claimed, claim)
-        was, live = getattr(before, "live", None), getattr(phase, "live", None)
+        if before.claim or phase.claim:
+            self._move_claim(job, before.claim, phase.claim)
+        was, live = before.live, phase.live
         if was is not live and not (was and live and was.ended_members == live.ended_members):
             self._move_attempt(job, was, live)
-        before_gpus, gpus = getattr(was or before, "gpu_share", 0), getattr(live or phase, "gpu_share", 0)
-        if gpus != before_gpus and is_news:
-            self.tenants.charge(job.tenant, gpus - before_gpus)
-        if gpus != before_gpus and not job.preemptible:
-            self.tenants.quotas.hold(job.tenant, before_gpus, gpus)
+        before_gpus = was.gpu_share if was else before.gpu_share if type(before) is Claimed else 0
+        if (gpus := job.gpu_share) != before_gpus:
+            if is_news:
+                self.tenants.charge(job.tenant, gpus - before_gpus)
+            if not job.preemptible:
+                self.tenants.quotas.hold(job.tenant, before_gpus, gpus)
         if type(before) is Blocked or type(phase) is Blocked:
-            self.dependencies.index_unmet(job, getattr(before, "unmet", ()))
+            self.dependencies.index_unmet(job, before.unmet if type(before) is Blocked else ())
         if type(phase) is Ended and is_news:
             self._end(job)
-        if type(before) in (Queued, Running) or type(phase) in (Queued, Running) or claimed or claim:
+        # Only a job that may be stopped can be in the queue while it runs.
+        if type(before) is Queued or type(phase) is Queued or (job.preemptible and (was or live)):
             self._file(job)
         if (due_s := self.due_s(job)) is not None:
             self.clock.remind(due_s, "job", job.key)
@@ -113,12 +114,10 @@ class JobIndex:
         if before:
             self.cluster.release(before.attempt.key)
             self.clock.pass_is_due = True
-            for number, place in before.members.items():
-                if not live or number in live.ended_members:
-                    del self.on_node[place.node][before.attempt.key]
+            for place in before.places:
+                del self.on_node[place.node][before.attempt.key]
         if live:
-            attempt = live.attempt
-            places = tuple(live.members.values()) if live.ended_members else attempt.places
+            attempt, places = live.attempt, live.places
             self.cluster.allocate(attempt.key, allocation_for(job, places, attempt.overflow))
             for place in places:
                 self.on_node[place.node][attempt.key] = job

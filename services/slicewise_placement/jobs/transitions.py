@@ -139,8 +139,9 @@ class Jobs:
         self.commands.start(job, attempt, self.sizing.watch(job, first, expected_s), meta.serial)
 
     def started(self, job: JobRecord, started_s: float, log_file: str) -> None:
-        attempt = changed(job.current.attempt, started_s=started_s, log_file=log_file)
-        live = changed(job.current, attempt=attempt, began_s=self.clock.now_s)
+        live = job.current
+        attempt = changed(live.attempt, started_s=started_s, log_file=log_file)
+        live = changed(live, attempt=attempt, began_s=self.clock.now_s)
         if type(job.phase) is Stopping:
             self._move(job, changed(job.phase, live=live))
         else:

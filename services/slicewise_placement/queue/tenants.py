@@ -36,11 +36,10 @@ class Tenants:
         if not (tenant := self.records.get(name)):
             tenant = self.records[name] = TenantRecord(name, now_s)
             self._start_aging(name)
-        elif (passed_s := now_s - tenant.updated_s) and (tenant.held_gpus or tenant.lately_gpus):
+        elif passed_s := now_s - tenant.updated_s:
             kept = _kept(passed_s)
             tenant.lately_gpus = tenant.lately_gpus * kept + tenant.held_gpus * (1 - kept)
             tenant.gpu_s += tenant.held_gpus * passed_s
-        if tenant.updated_s != now_s:
             tenant.updated_s = now_s
         self._waiting.reorder(name)
         return tenant
@@ -73,12 +72,12 @@ class Tenants:
 
     def settle(self, job: JobRecord, ran_s: float) -> None:
         """A live attempt pays for the time that it ran, however late the pool heard of its start or end."""
-        tenant, live, attempt = self.up_to_now(job.tenant), job.current, job.current.attempt
+        tenant, live = self.up_to_now(job.tenant), job.current
         if (excess_s := self._clock.now_s - live.placed_s - ran_s) > 0:
             tenant.gpu_s = max(0, tenant.gpu_s - live.gpu_share * excess_s)
             tenant.lately_gpus = max(0, tenant.lately_gpus - live.gpu_share * (1 - _kept(excess_s)))
         # An attempt whose peak was never reported counts on neither side.
-        if attempt.peak_mib:
+        if (attempt := live.attempt).peak_mib:
             gpu_s = ran_s * max(1, job.need.gpus)
             tenant.requested_mib_s += gpu_s * (job.spec.need.memory_mib or attempt.place.memory_mib)
             tenant.used_mib_s += gpu_s * attempt.peak_mib

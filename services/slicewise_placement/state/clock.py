@@ -1,6 +1,7 @@
 """The time, as the inbox gives it, and what is due when."""
 
 import heapq
+import math
 from typing import Literal
 
 from slicewise_placement.state.records import Meta
@@ -26,6 +27,12 @@ class Clock:
     def wake_at(self, time_s: float) -> None:
         """Ask for a pass over the queue. Each pass forgets these, and asks again."""
         self._meta.wake_s = min(time_s, self._meta.wake_s or time_s)
+
+    def is_anything_due(self) -> bool:
+        meta, now_s = self._meta, self.now_s
+        if self.deadlines and self.deadlines[0][0] <= now_s:
+            return True
+        return (meta.wake_s or math.inf) <= now_s or (meta.review_s or math.inf) <= now_s
 
     @property
     def next_s(self) -> float | None:

@@ -1,6 +1,9 @@
-"""A job is in one phase, which holds that phase's data. Only `jobs.transitions` changes it."""
+"""A job is in one phase, which holds that phase's data. Only `jobs.transitions` changes it.
 
-from typing import Literal
+Every phase has `live` and `claim`, which are None where it cannot have an attempt or a claim.
+"""
+
+from typing import ClassVar, Literal
 
 from slicewise.events.base import Outcome, Overflow, Place
 from slicewise.events.reasons import Reason
@@ -70,6 +73,11 @@ class Live:
         """Those that have not ended."""
         return {n: place for n, place in enumerate(self.attempt.places) if n not in self.ended_members}
 
+    @property
+    def places(self) -> Places:
+        """Of those."""
+        return tuple(self.members.values()) if self.attempt.peers else (self.attempt.place,)
+
 
 @value
 class Undecided:
@@ -77,6 +85,7 @@ class Undecided:
 
     claim: Claim | None = None
     name: Literal["undecided"] = "undecided"
+    live: ClassVar[None] = None
 
 
 @value
@@ -86,6 +95,8 @@ class Blocked:
     unmet: tuple[str, ...] = ()
     not_before_s: float | None = None
     name: Literal["blocked"] = "blocked"
+    live: ClassVar[None] = None
+    claim: ClassVar[None] = None
 
 
 @value
@@ -95,6 +106,8 @@ class Queued:
     search_after_s: float = 0
     """No search for jobs to stop or move before this."""
     name: Literal["queued"] = "queued"
+    live: ClassVar[None] = None
+    claim: ClassVar[None] = None
 
 
 @value
@@ -104,6 +117,7 @@ class Claimed:
     claim: Claim
     gpu_share: float
     name: Literal["claimed"] = "claimed"
+    live: ClassVar[None] = None
 
 
 @value
@@ -112,6 +126,7 @@ class Starting:
 
     live: Live
     name: Literal["starting"] = "starting"
+    claim: ClassVar[None] = None
 
 
 @value
@@ -127,6 +142,7 @@ class Running:
     """At the last reading it was slower than its GPUs explain."""
     idle_warned: bool = False
     name: Literal["running"] = "running"
+    claim: ClassVar[None] = None
 
 
 @value
@@ -149,6 +165,8 @@ class Ended:
     result: JobState
     ended_s: float
     name: Literal["ended"] = "ended"
+    live: ClassVar[None] = None
+    claim: ClassVar[None] = None
 
 
 Phase = Undecided | Blocked | Queued | Claimed | Starting | Running | Stopping | Ended

@@ -121,15 +121,18 @@ class JobRecord:
 
     key: _Derived = ""
     workload_key: _Derived = ""
+    preemptible: Annotated[bool, Field(exclude=True)] = False
+    """The pool may stop it while it is healthy."""
 
     def __post_init__(self) -> None:
         self.key = job_key(self.pool, self.tenant, self.id)
         self.workload_key = f"{self.tenant}/{self.spec.workload}"
+        self.preemptible = self.restart == "early"
 
     @property
     def state(self) -> JobState:
         """What users are shown of its phase."""
-        if live := getattr(self.phase, "live", None):
+        if live := self.phase.live:
             return "starting" if live.began_s is None else "running"
         return self.phase.result if type(self.phase) is Ended else "queued"
 
@@ -139,25 +142,25 @@ class JobRecord:
 
     @property
     def live(self) -> Live | None:
-        return getattr(self.phase, "live", None)
+        return self.phase.live
 
     @property
     def current(self) -> Live:
         """`live`, where the job is known to have an attempt."""
-        return self.phase.live  # type: ignore[union-attr]
+        return self.phase.live  # type: ignore[return-value]
 
     @property
     def claim(self) -> Claim | None:
-        return getattr(self.phase, "claim", None)
+        return self.phase.claim
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:
-        return (*self.history, live.attempt) if (live := self.live) else self.history
+        return (*self.history, live.attempt) if (live := self.phase.live) else self.history
 
     @property
     def gpu_share(self) -> float:
         """What its tenant is being charged, in GPUs."""
-        if live := self.live:
+        if live := self.phase.live:
             return live.gpu_share
         return self.phase.gpu_share if type(self.phase) is Claimed else 0
 
@@ -175,14 +178,9 @@ class JobRecord:
         return self.queued_s or self.submitted_s
 
     @property
-    def preemptible(self) -> bool:
-        """The pool may stop it while it is healthy."""
-        return self.restart == "early"
-
-    @property
     def movable(self) -> bool:
         """It can be stopped and go on elsewhere without losing work."""
-        return self.spec.checkpoints and self.restart == "early"
+        return self.preemptible and self.spec.checkpoints
 
     def sibling_key(self, job_id: str) -> str:
         """Of its tenant's job or array of this id."""
@@ -208,10 +206,6 @@ class NodeRecord:
     drained: str = ""
     drained_gpus: Mapping[str, str] = field(default_factory=dict)
     """Both say why."""
-
-    @property
-    def key(self) -> str:
-        return self.name
 
     def takes_jobs_on(self, uuid: str) -> bool:
         return not (self.quiet or self.drained or uuid in self.drained_gpus)
@@ -320,10 +314,6 @@ class TenantRecord:
     energy_j: float = 0
     requested_mib_s: float = 0
     used_mib_s: float = 0
-
-    @property
-    def key(self) -> str:
-        return self.name
 
 
 @dataclass(frozen=True, slots=True)

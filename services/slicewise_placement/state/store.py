@@ -1,6 +1,7 @@
 """The pool's records, in tables that notice every change, so that no rule has to mark one."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from slicewise_placement.state.records import (
@@ -24,11 +25,12 @@ Changes = dict[str, list[str]]
 class Table(dict[str, R]):
     """Notes what is set or deleted by key. Use no other method of `dict` to change it."""
 
-    def __init__(self, record_type: Any, *, mutable: bool = False) -> None:
+    def __init__(self, record_type: Any, key: str = "") -> None:
+        """`key` names the attribute that holds a record's key. Records without one are frozen."""
         self.record_type = record_type
         self.changed: dict[str, None] = {}
         """A dict keeps the order, which keeps runs repeatable."""
-        self._tracked_type = _noting_assignments(record_type, self.changed) if mutable else None
+        self._tracked_type = _noting_assignments(record_type, key, self.changed) if key else None
 
     def __setitem__(self, key: str, record: R) -> None:
         # Only from here on, so that building a record costs nothing more.
@@ -46,12 +48,12 @@ class Table(dict[str, R]):
         self.changed[key] = None
 
 
-def _noting_assignments(record_type: type, changed: dict[str, None]) -> Any:
-    assign = object.__setattr__
+def _noting_assignments(record_type: type, key: str, changed: dict[str, None]) -> Any:
+    assign, key_of = object.__setattr__, attrgetter(key)
 
     def noting(record: Any, name: str, new: object) -> None:
         assign(record, name, new)
-        changed[record.key] = None
+        changed[key_of(record)] = None
 
     return type(record_type.__name__, (record_type,), {"__slots__": (), "__setattr__": noting})
 
@@ -59,17 +61,17 @@ def _noting_assignments(record_type: type, changed: dict[str, None]) -> Any:
 class Store:
     def __init__(self, meta: Meta) -> None:
         self.meta = meta
-        self.nodes = Table[NodeRecord](NodeRecord, mutable=True)
-        self.gpus = Table[GpuRecord](GpuRecord, mutable=True)
-        self.jobs = Table[JobRecord](JobRecord, mutable=True)
+        self.nodes = Table[NodeRecord](NodeRecord, "name")
+        self.gpus = Table[GpuRecord](GpuRecord, "key")
+        self.jobs = Table[JobRecord](JobRecord, "key")
         self.markers = Table[CancelMarker](CancelMarker)
-        self.workloads = Table[WorkloadRecord](WorkloadRecord, mutable=True)
-        self.tenants = Table[TenantRecord](TenantRecord, mutable=True)
+        self.workloads = Table[WorkloadRecord](WorkloadRecord, "key")
+        self.tenants = Table[TenantRecord](TenantRecord, "name")
         self.speeds = Table[Mapping[str, GpuSpeed]](dict[str, GpuSpeed])
         """By GPU, then by class of job."""
         self.watermarks = Table[Watermark](Watermark)
         """By the topic and partition of requests."""
-        self._history = Table[PoolHistory](PoolHistory, mutable=True)
+        self._history = Table[PoolHistory](PoolHistory, "key")
         self._history[PoolHistory.key] = PoolHistory()
         self.tables: dict[str, Table[Any]] = {
             "node": self.nodes,
