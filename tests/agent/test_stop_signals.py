@@ -79,3 +79,17 @@ async def test_a_child_has_the_whole_grace_although_its_wrapper_exits_at_once(fo
     child = "trap 'sleep 2.5; echo saved; exit' TERM; echo ready; while sleep 0.02; do :; done"
     ended, lines = await stopped(folder, f"trap 'exit 9' TERM; sh -c \"{child}\" & wait", checkpoint=True)
     assert (ended.exit_code, lines) == (9, ["saved"])
+
+
+async def test_what_is_left_once_the_job_has_saved_and_exited_is_terminated(folder):
+    # It cannot handle SIGUSR1, so only a later SIGTERM, and no SIGKILL, lets it speak.
+    left = "trap 'echo terminated; exit' TERM; echo ready; while :; do sleep 0.02 & wait; done"
+    ended, lines = await stopped(
+        folder, f"trap 'echo saved; exit' USR1; sh -c \"{left}\" & wait", checkpoint=True
+    )
+    assert (ended.outcome, lines) == ("cancelled", ["saved", "terminated"])
+
+
+async def test_a_script_goes_on_after_its_program_has_saved(folder):
+    _, lines = await stopped(folder, f"{SAVE} fork SIGUSR1; sleep 0.5; echo copied", checkpoint=True)
+    assert lines == ["saved on SIGUSR1 True", "copied"]

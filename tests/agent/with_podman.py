@@ -140,6 +140,14 @@ async def test_a_container_lasts_until_a_child_has_saved_although_its_wrapper_ex
     assert (ended.exit_code, Path(ended.log_file).read_text().endswith("saved\n")) == (9, True)
 
 
+async def test_what_is_left_in_a_container_once_the_job_has_saved_is_terminated(node):
+    left = "trap 'echo terminated; exit' TERM; echo ready; while :; do sleep 0.05 & wait; done"
+    started = await node.running(["sh", "-c", "trap 'exit 9' USR1; sh -c \"$0\" & wait", left], image=IMAGE)
+    await node.stop(started.attempt, grace_s=10, checkpoint=True)
+    ended = await node.ended(started.attempt)
+    assert (ended.exit_code, "terminated" in Path(ended.log_file).read_text().split()) == (9, True)
+
+
 async def test_a_container_ends_by_force_and_with_its_supervisor(node):
     script = "trap '' TERM; setsid sleep 600 & echo ready; wait"
     stopped, orphaned = [(await node.running(script, image=IMAGE, gpu=gpu)).attempt for gpu in (0, 1)]

@@ -42,7 +42,9 @@ def run(order: dict[str, Any], watch: Watch, note_start: Callable[..., None]) ->
         unpin(plan["pin"])
         if state.get("Pid"):
             note_start(parent_pid=container.find_processes(state["Pid"]))
-        exit_code = watch.wait(client, partial(container.send, client), container.end_once_empty)
+        exit_code = watch.wait(
+            client, partial(container.send, client), partial(container.end_once_empty, client)
+        )
         result = container.result(exit_code)
         if not state.get("Pid"):
             note_start()
@@ -91,6 +93,7 @@ class _Container:
         self._watch = watch
         self._id = b""
         self._init_pid: int | None = None
+        self._first_pid = 0
         self._is_init_paused = False
 
     def image(self) -> dict[str, Any]:
@@ -136,18 +139,20 @@ class _Container:
             # Or the container would end with its first process, while a child of that is still saving.
             tree.kill([self._init_pid], signal.SIGSTOP)
             self._is_init_paused = True
-            signals.send(request, tree.descendants(self._init_pid))
+            # A paused init reaps nothing, so its first child stays listed.
+            self._first_pid = min(tree.descendants(self._init_pid, recursive=False), default=0)
+            self._watch.saving = signals.send(request, tree.descendants(self._init_pid))
         else:
             self._ask(["kill", f"--signal={request.number}", self._name])
         if request.number == signal.SIGKILL and self._watch.exit_code(client_pid) is None:
             tree.kill([client_pid])
 
-    def end_once_empty(self) -> None:
-        if (
-            self._init_pid
-            and self._is_init_paused
-            and not any(map(tree.runs, tree.descendants(self._init_pid)))
-        ):
+    def end_once_empty(self, client_pid: int) -> None:
+        if not (self._init_pid and self._is_init_paused):
+            return
+        if not tree.runs(self._first_pid):
+            self._watch.terminate_rest(partial(self.send, client_pid))
+        if not any(map(tree.runs, tree.descendants(self._init_pid))):
             tree.kill([self._init_pid], signal.SIGCONT)
             self._is_init_paused = False
 

@@ -46,13 +46,16 @@ class _Process:
         return _has(self._handled, number)
 
 
-def send(request: Request, pids: Collection[int]) -> None:
+def send(request: Request, pids: Collection[int]) -> list[int]:
+    """Gives the processes that got it, unless all did."""
     processes = {pid: _Process(pid) for pid in pids} if request.choices else {}
     handlers = {number: found for number in request.choices if (found := _handlers(number, processes))}
     if not handlers:
-        return tree.kill(pids, request.otherwise or request.number)
+        tree.kill(pids, request.otherwise or request.number)
+        return []
     number = min(handlers, key=lambda number: all(each.catches_all for each in handlers[number]))
-    return tree.kill((each.pid for each in handlers[number]), number)
+    tree.kill(signalled := [each.pid for each in handlers[number]], number)
+    return signalled
 
 
 def _handlers(number: int, processes: dict[int, _Process]) -> list[_Process]:

@@ -42,7 +42,7 @@ def descendants(pid: int | None = None, *, recursive: bool = True) -> list[int]:
 
 def runs(pid: int) -> bool:
     """A process whose first thread has exited shows as a zombie too."""
-    return status_field(pid, b"State") != b"Z" or int(status_field(pid, b"Threads")) > 1
+    return status_field(pid, b"State") not in (b"Z", b"0") or int(status_field(pid, b"Threads")) > 1
 
 
 def kill(pids: Iterable[int], number: int = signal.SIGKILL) -> None:

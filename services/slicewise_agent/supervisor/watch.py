@@ -27,6 +27,8 @@ class Watch:
         self.tree = tree.Tree()
         self.stop: dict[str, Any] | None = None
         """The latest order that was obeyed."""
+        self.saving: list[int] = []
+        """The processes that were asked to save, while the others got no signal."""
         self._stop_file = f"{folder}/stop.json"
         self._wakeups = wakeups
         self._kill_at_s = math.inf
@@ -69,7 +71,12 @@ class Watch:
     def signal_all(self, request: signals.Request) -> None:
         if request.number == signals.KILL.number:
             groups.forbid_forks(self.cgroups)
-        signals.send(request, {*tree.descendants(), *groups.members(self.cgroups)})
+        self.saving = signals.send(request, {*tree.descendants(), *groups.members(self.cgroups)})
+
+    def terminate_rest(self, send: Send) -> None:
+        """For when the job's first process has exited. Until then it may be a script with more to do."""
+        if self.saving and not any(map(tree.runs, self.saving)):
+            send(signals.TERMINATE)
 
     def end_leftovers(self) -> None:
         """After a stop they have the rest of its grace time, since one may be saving a checkpoint."""
@@ -78,6 +85,7 @@ class Watch:
             self.signal_all(signals.TERMINATE)
         while self.tree.reap():
             self.check_stop(self.signal_all)
+            self.terminate_rest(self.signal_all)
             self.pause(_BUSY_S)
 
     def pause(self, timeout_s: float, descriptor: int | None = None) -> bool:
