@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from slicewise.bus.kafka.clients import SESSION_TIMEOUT_S
 from slicewise.bus.protocol import Message, fold
+from slicewise.errors import Unavailable
 from slicewise.events.inbox import Tick
 from slicewise_placement import plugins
 from slicewise_placement.core import PlacementCore
@@ -96,7 +97,11 @@ class Placement(Service):
     def take(self, records):
         if self.committing:
             return
-        decided = [record.offset for record in records if self._batches.take(record)]
+        try:
+            decided = [record.offset for record in records if self._batches.take(record)]
+        except Unavailable as error:
+            # The service would restore, and skip the record. Here it fails the run.
+            raise error.__cause__ from None
         self.offset = records[-1].offset + 1
         messages, _ = self._batches.close(self.world.now_s, len(self.world.bus.topics[STATE]))
         if messages:
