@@ -113,7 +113,8 @@ def test_jobs_and_services_outlive_the_broker(tmp_path):
             assert_ran_once(
                 cluster, cluster.client.submit(gated(tmp_path, "second"), id="second"), "succeeded", 0
             )
-            assert cluster.run(GROWS, time_limit="9s", restart="early").history[0].outcome == "restarted"
+            grown = cluster.run(GROWS, time_limit="9s", restart="early")
+            assert grown.history[0].outcome == "restarted", [each.reason for each in grown.decisions]
             assert all(process.poll() is None for process in cluster.processes.values())
     except NoBroker as error:
         (pytest.skip if docker_answers() else missing)(
