@@ -4,7 +4,7 @@ import asyncio
 import time
 from functools import partial
 
-from slicewise.bus import lag, topics
+from slicewise.bus import topics
 from slicewise.bus.protocol import Bus, GroupReader, Message, Reader, Record, latest
 from slicewise.events.base import Event, job_key
 from slicewise.events.inbox import Admitted, CancelAsked, Refused
@@ -34,7 +34,7 @@ _COMMIT_EVERY_S = 0.2
 
 async def run(bus: Bus) -> None:
     await bus.create(topics.SHARED)
-    vitals.own().lag = partial(lag.of_group, bus, _GROUP, topics.REQUESTS.name)
+    vitals.own().lag = partial(bus.lag, topics.REQUESTS.name, group=_GROUP)
     stand_by()
     # Requests wait on the bus until there is a pool, so services may start in any order.
     while not (pools := topics.pools_in(await bus.topics())):

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from slicewise.bus import is_kafka, lag, topics
+from slicewise.bus import is_kafka, topics
 from slicewise.bus.protocol import Bus, Message, latest
 from slicewise.service import vitals
 from slicewise.service.runner import announce, stand_by
@@ -19,7 +19,7 @@ _GROUP = "predictor"
 
 async def run(bus: Bus) -> None:
     await bus.create(topics.SHARED)
-    vitals.own().lag = partial(lag.of_group, bus, _GROUP, topics.TELEMETRY.name)
+    vitals.own().lag = partial(bus.lag, topics.TELEMETRY.name, group=_GROUP)
     if is_kafka(bus.address):
         from slicewise_predictor import faust_app
 

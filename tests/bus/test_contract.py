@@ -135,8 +135,10 @@ async def test_trimming_spares_what_is_young_or_unread(bus):
     unread = (await everything(bus, "ordered"))[3].offset
     await bus.trim(ORDERED, 0, unread)
     assert numbers(await everything(bus, "ordered")) == [0, 1, 2, 3, 4]
+    assert not await bus.is_trimmed("ordered")
     await bus.trim(replace(ORDERED, max_age_s=0), 0, unread)
     assert numbers(await everything(bus, "ordered")) == [3, 4]
+    assert await bus.is_trimmed("ordered")
 
 
 async def test_a_missing_topic_is_named(bus):

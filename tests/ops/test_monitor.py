@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from slicewise import BadInput, Unavailable
-from slicewise.bus import lag, open_bus, topics
+from slicewise.bus import open_bus, topics
 from slicewise.bus.protocol import Message
 from slicewise.service.runner import announce, keep_running
 from slicewise.service.vitals import Vitals
@@ -51,17 +51,17 @@ async def test_lag_counts_what_a_reader_has_yet_to_do(address):
         await bus.create([topics.REQUESTS, topics.requests("requests.ann"), topics.inbox("a")])
         names = ["requests", "requests.ann", "inbox.a", "requests", "inbox.a"]
         await bus.send([Message(name, None, b"{}") for name in names])
-        assert await lag.of_group(bus, "readers", "requests") == 3
+        assert await bus.lag("requests", group="readers") == 3
         async with bus.group("readers", "requests") as group:
             read = 0
             while read < 3:
                 read += len(await group.read(1))
             await group.commit()
             await bus.send([Message("requests.ann", None, b"{}")])
-            assert await lag.of_group(bus, "readers", "requests") == 1
+            assert await bus.lag("requests", group="readers") == 1
         async with bus.reader("inbox.a") as reader:
             first = (await reader.read(30))[0]
-        assert await lag.from_offset(bus, "inbox.a", first.offset + 1) == 1
+        assert await bus.lag("inbox.a", offset=first.offset + 1) == 1
 
 
 async def test_a_standby_is_ready_and_repeats_no_figure(bus):

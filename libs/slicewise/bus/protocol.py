@@ -81,6 +81,8 @@ class Lease(Protocol):
 class Bus(Protocol):
     """Failures raise `Unavailable`. Records with one key keep their order."""
 
+    trim_every_s: float
+
     @property
     def address(self) -> str: ...
 
@@ -110,7 +112,13 @@ class Bus(Protocol):
         """
 
     async def trim(self, topic: Topic, partition: int, before_offset: int) -> None:
-        """Let go of records that are both read and past the topic's age limit."""
+        """Let go of records that are both read and past the topic's limits."""
+
+    async def is_trimmed(self, topic: str) -> bool:
+        """Whether the topic has lost its first records to its limits."""
+
+    async def lag(self, topic: str, *, group: str | None = None, offset: int = 0) -> int:
+        """How many records of `topic` and every `topic.*` a group has yet to commit, or follow an offset."""
 
     async def erase(self, topic: Topic, partition: int, before_offset: int, in_clear: bool = False) -> None:
         """Take the environments in records that were read off the disk. Call it every few seconds.

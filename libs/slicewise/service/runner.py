@@ -23,7 +23,6 @@ from slicewise.service.vitals import Vitals
 log = structlog.get_logger()
 _MAX_PAUSE_S = 5
 _BRIEF_S = 2
-_TRIM_EVERY_S = 600
 ERASE_EVERY_S = 5
 
 ReadSoFar = Callable[[], Awaitable[Iterable[tuple[Topic, int, int]]]]
@@ -107,7 +106,7 @@ async def interrupted() -> None:
 
 async def keep_trimming(bus: Bus, read_so_far: ReadSoFar) -> None:
     while True:
-        await asyncio.sleep(_TRIM_EVERY_S)
+        await asyncio.sleep(bus.trim_every_s)
         for topic, partition, offset in await read_so_far():
             with _warning("could not trim", topic):
                 await bus.trim(topic, partition, offset)

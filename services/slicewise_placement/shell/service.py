@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 
-from slicewise.bus import lag, topics
+from slicewise.bus import topics
 from slicewise.bus.protocol import BATCH_RECORDS, Bus, Lease, Message, Reader, Record, publish
 from slicewise.events.inbox import Tick
 from slicewise.service import vitals
@@ -73,7 +73,7 @@ class Placement:
     @contextmanager
     def _leading(self, bus: Bus, core: PlacementCore) -> Iterator[None]:
         own, self._metrics.core = vitals.own(), core
-        own.lag = lambda: lag.from_offset(bus, self._inbox.name, core.store.meta.inbox_offset)
+        own.lag = lambda: bus.lag(self._inbox.name, offset=core.store.meta.inbox_offset)
         announce("ready", pool=self._settings.pool, jobs=len(core.store.jobs))
         try:
             yield

@@ -2,18 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from slicewise.bus.embedded.database import Database, Write
 from slicewise.bus.embedded.erasure import Eraser
+from slicewise.bus.embedded.retention import Retention
 from slicewise.bus.embedded.watcher import BELLS, Watcher
 from slicewise.bus.protocol import BATCH_RECORDS, END, Message, Record
-from slicewise.bus.topics import Topic
+from slicewise.bus.topics import Topic, family
 from slicewise.errors import BadInput, Unavailable
 from slicewise.files.locks import hold_lock, try_lock
 from slicewise.files.private import close_to_others, make_folder, private_file
@@ -26,6 +27,9 @@ _TRIM_PAUSE_S = 0.02
 
 class EmbeddedBus:
     """Writes wait for the disk in a thread. Reads never block, and stay in the event loop."""
+
+    trim_every_s = 5.0
+    """The file never shrinks, so it must not get far past the limits."""
 
     def __init__(self, folder: Path, *, create: bool) -> None:
         self.address = str(folder)
@@ -44,6 +48,7 @@ class EmbeddedBus:
         self._writing = Database(path)
         self._thread = ThreadPoolExecutor(1, "bus")
         self._watcher = Watcher(self._reading, folder)
+        self._retention, self._trimming = Retention(path), asyncio.Lock()
         self._eraser, self._erasing = Eraser(path), asyncio.Lock()
         self._queued: list[tuple[Write, asyncio.Future[None]]] = []
         self._appender: asyncio.Task[None] | None = None
@@ -67,11 +72,10 @@ class EmbeddedBus:
 
     async def trim(self, topic: Topic, partition: int, before_offset: int) -> None:
         """It trims the other topics too, as no broker does. In steps, since a deletion stops all writers."""
-        offsets = await asyncio.to_thread(self._expired, topic, before_offset)
-        for first in range(0, len(offsets), BATCH_RECORDS):
-            await self._write(partial(Database.delete, offsets=offsets[first : first + BATCH_RECORDS]))
-            # SQLite's lock is not fair, so other processes need a gap.
-            await asyncio.sleep(_TRIM_PAUSE_S)
+        async with self._trimming:
+            await self._write_each(
+                self._retention.expired(topic, before_offset), lambda database, old: database.delete(*old)
+            )
 
     async def erase(self, topic: Topic, partition: int, before_offset: int, in_clear: bool = False) -> None:
         """A compacted topic has lost its earlier values already, but for their copies in the log."""
@@ -80,15 +84,17 @@ class EmbeddedBus:
                 while await self._write(Database.wipe_free_pages):
                     await asyncio.sleep(_TRIM_PAUSE_S)
             else:
-                rewrites = self._eraser.rewrites(topic, before_offset, in_clear)
-                while batch := await asyncio.to_thread(lambda: next(rewrites, None)):
-                    await self._write(partial(Database.rewrite, values_and_offsets=batch))
-                    await asyncio.sleep(_TRIM_PAUSE_S)
+                await self._write_each(
+                    self._eraser.rewrites(topic, before_offset, in_clear), Database.rewrite
+                )
             await asyncio.to_thread(self._eraser.empty_log, is_compacted)
 
-    def _expired(self, topic: Topic, before_offset: int) -> list[int]:
-        with closing(Database(self._reading.path)) as database:
-            return database.expired(topic, before_offset)
+    async def is_trimmed(self, topic: str) -> bool:
+        return self._reading.trimmed_to(topic) > 0
+
+    async def lag(self, topic: str, *, group: str | None = None, offset: int = 0) -> int:
+        start = self._reading.group_offset(group) if group else offset
+        return self._reading.count_from(family(topic, self._reading.topics()), start)
 
     @asynccontextmanager
     async def reader(
@@ -119,6 +125,13 @@ class EmbeddedBus:
 
     async def _write(self, action: Callable[[Database], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, action, self._writing)
+
+    async def _write_each(self, steps: Iterator[T], action: Callable[[Database, T], None]) -> None:
+        """Finding a step takes no lock, and storing it holds the lock briefly."""
+        while step := await asyncio.to_thread(next, steps, None):
+            await self._write(lambda database: action(database, step))
+            # SQLite's lock is not fair, so other processes need a gap.
+            await asyncio.sleep(_TRIM_PAUSE_S)
 
     async def _append(self, write: Write) -> None:
         done = asyncio.get_running_loop().create_future()
@@ -152,6 +165,8 @@ class _Reader:
         self._topic = topic
         self._offset = offset
         self._key = key
+        # What was deleted before a reader began at the start is nothing to it.
+        self._needs_tombstones_from = offset or bus._reading.end_offset()
 
     async def read(self, timeout_s: float) -> list[Record]:
         # Without this, a reader with a long backlog would never let other tasks run.
@@ -172,8 +187,16 @@ class _Reader:
 
     def _fetch(self) -> list[Record]:
         if records := self._bus._reading.fetch(self._topics(), self._offset, self._key):
+            self._check_tombstones()
             self._offset = records[-1].offset + 1
         return records
+
+    def _check_tombstones(self) -> None:
+        """A reader that has missed one would keep the key for ever. Its service starts afresh instead."""
+        database, needed = self._bus._reading, max(self._offset, self._needs_tombstones_from)
+        follows_table = self._key is None and database.is_compacted(self._topic)
+        if follows_table and database.trimmed_to(self._topic) > needed:
+            raise Unavailable(f"this reader has fallen too far behind {self._topic}; try again")
 
     def _topics(self) -> list[str]:
         return [self._topic]
@@ -191,7 +214,7 @@ class _GroupReader(_Reader):
         return {(topic, 0): self._bus._reading.group_offset(self._name) for topic in self._topics()}
 
     def _topics(self) -> list[str]:
-        return [found for found in self._bus._reading.topics() if found.partition(".")[0] == self._topic]
+        return family(self._topic, self._bus._reading.topics())
 
 
 class _Lease:

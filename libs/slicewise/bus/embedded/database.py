@@ -26,11 +26,25 @@ _TABLES = (
     "CREATE TABLE groups (name TEXT PRIMARY KEY, offset INTEGER NOT NULL)",
     "CREATE TABLE leases (topic TEXT PRIMARY KEY, generation INTEGER NOT NULL)",
 )
-_OLD_DELETIONS = "SELECT offset FROM records WHERE topic = :name AND time_s < :oldest_s AND value IS NULL"
-_OLD_OR_SURPLUS = (
-    "SELECT offset FROM (SELECT offset, time_s, sum(length(value)) OVER (ORDER BY offset DESC) AS newer_bytes"
-    " FROM records WHERE topic = :name) WHERE time_s < :oldest_s OR newer_bytes > :max_bytes"
-)
+_PAGE_BYTES = 8192
+"""A job's records take about 2 KiB each, and would leave a third of a smaller page empty."""
+_SEGMENT_RECORDS = 5000
+ROW_BYTES = 80
+"""About what a record takes beside its key and value, in the table and its indexes."""
+_RECORD_BYTES = f"{ROW_BYTES} + 2 * coalesce(length(key), 0) + coalesce(length(value), 0)"
+_EXPIRES = "(:keeps != 'latest' OR value IS NULL)"
+"""A compacted topic loses only its tombstones."""
+_IN_RANGE = "topic = :topic AND offset >= :start AND offset < :end"
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A topic's records from one offset to just before another."""
+
+    start: int
+    end: int
+    size_bytes: int
+    """Of those that can expire."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +79,7 @@ class Database:
         return version
 
     def initialise(self) -> None:
+        self._query(f"PRAGMA page_size = {_PAGE_BYTES}")
         self._query("PRAGMA journal_mode = WAL")
         with self._transaction():
             for statement in _TABLES:
@@ -80,12 +95,18 @@ class Database:
 
     def create(self, topics: Iterable[Topic]) -> None:
         with self._transaction():
-            rows = [(topic.name, topic.keeps, topic.max_age_s, topic.max_bytes) for topic in topics]
-            self._sql.executemany("INSERT OR IGNORE INTO topics VALUES (?, ?, ?, ?)", rows)
+            rows = [(topic.name, topic.keeps, topic.max_age_s, topic.embedded_max_bytes) for topic in topics]
+            self._sql.executemany("INSERT OR REPLACE INTO topics VALUES (?, ?, ?, ?)", rows)
 
     def topics(self) -> set[str]:
         self._keeps = dict(self._query("SELECT name, keeps FROM topics"))
         return set(self._keeps)
+
+    def limits(self) -> list[Topic]:
+        return [Topic(name, 1, *limits) for name, *limits in self._query("SELECT * FROM topics")]
+
+    def is_compacted(self, topic: str) -> bool:
+        return self._keeps.get(topic) == "latest"
 
     def require(self, topic: str) -> None:
         if topic not in self._keeps and topic not in self.topics():
@@ -137,20 +158,34 @@ class Database:
         if self._query("SELECT generation FROM leases WHERE topic = ?", (topic,)) != [(generation,)]:
             raise Fenced(f"another instance has taken over {topic}")
 
-    def expired(self, topic: Topic, before_offset: int) -> list[int]:
-        """The offsets past any topic's limits, and this one's that are read and old. It takes no lock."""
-        now_s = time.time()
-        read = "SELECT offset FROM records WHERE topic = ? AND offset < ? AND time_s < ?"
-        rows = self._query(read, (topic.name, before_offset, now_s - topic.max_age_s))
-        for name, keeps, max_age_s, max_bytes in self._query("SELECT * FROM topics WHERE keeps != 'unread'"):
-            rows += self._query(
-                _OLD_DELETIONS if keeps == "latest" else _OLD_OR_SURPLUS,
-                {"name": name, "oldest_s": now_s - max_age_s, "max_bytes": max_bytes},
-            )
-        return sorted(offset for (offset,) in rows)
+    def segment(self, topic: Topic, start: int, end: int, size_bytes: int) -> Segment | None:
+        """The first records between these offsets, up to the one that reaches this size. It takes no lock.
 
-    def delete(self, offsets: Sequence[int]) -> None:
-        self._query(f"DELETE FROM records WHERE offset IN ({', '.join('?' * len(offsets))})", offsets)
+        SQLite does the sums, since after each row that it returns this thread queues for the interpreter.
+        """
+        [(first, last, found_bytes)] = self._query(
+            "SELECT min(offset), max(offset), sum(size) FROM ("
+            " SELECT offset, size, sum(size) OVER (ORDER BY offset) - size AS size_before FROM ("
+            f"  SELECT offset, {_EXPIRES} * ({_RECORD_BYTES}) AS size FROM records WHERE {_IN_RANGE}"
+            f"  ORDER BY offset LIMIT {_SEGMENT_RECORDS})"
+            ") WHERE size_before <= :size_bytes",
+            {"topic": topic.name, "keeps": topic.keeps, "start": start, "end": end, "size_bytes": size_bytes},
+        )
+        return None if first is None else Segment(first, last + 1, found_bytes)
+
+    def delete(self, topic: Topic, segment: Segment) -> None:
+        where = {"topic": topic.name, "keeps": topic.keeps, "start": segment.start, "end": segment.end}
+        with self._transaction():
+            self._sql.execute(f"DELETE FROM records WHERE {_IN_RANGE} AND {_EXPIRES}", where)
+            self._sql.execute(
+                "INSERT INTO groups VALUES (?, ?)"
+                " ON CONFLICT DO UPDATE SET offset = max(offset, excluded.offset)",
+                (_trimming_group(topic.name), segment.end),
+            )
+
+    def trimmed_to(self, topic: str) -> int:
+        """No record from this offset on has expired."""
+        return self.group_offset(_trimming_group(topic))
 
     def values(self, topic: str, start: int, end: int, holding: bytes | None) -> list[tuple[int, bytes]]:
         """The first between these offsets, and if given only those that hold these bytes."""
@@ -257,3 +292,8 @@ class Database:
 
     def _failure(self, error: sqlite3.Error) -> Unavailable:
         return Unavailable(f"cannot use {self.path}: {error}")
+
+
+def _trimming_group(topic: str) -> str:
+    """How far a topic is trimmed is stored as a group's offset, so the file needs no new format."""
+    return f"trimmed {topic}"

@@ -19,7 +19,7 @@ from slicewise.bus.kafka.markers import MarkerWatch, marker_watch
 from slicewise.bus.kafka.security import Denied, Security
 from slicewise.bus.kafka.sending import partition_of, send_all
 from slicewise.bus.protocol import END, Fenced, Message, Record
-from slicewise.bus.topics import REQUESTS, Topic
+from slicewise.bus.topics import REQUESTS, Topic, family
 from slicewise.errors import Unavailable
 
 _NEW_TOPIC_DELAY_MS = 5000
@@ -27,6 +27,8 @@ _CHECK_LOGIN_EVERY_S = 5
 
 
 class KafkaBus:
+    trim_every_s = 600.0
+
     def __init__(self, address: str) -> None:
         self._address = KafkaAddress.parse(address)
         self.address = str(self._address)
@@ -54,6 +56,24 @@ class KafkaBus:
     async def erase(self, topic: Topic, partition: int, before_offset: int, in_clear: bool = False) -> None:
         if in_clear:
             await self.trim(replace(topic, max_age_s=0), partition, before_offset)
+
+    async def is_trimmed(self, topic: str) -> bool:
+        partitions = await self._partitions_of(topic)
+        async with consumer(self._address) as client, guarded(self._address):
+            return any((await client.beginning_offsets(partitions)).values())
+
+    async def lag(self, topic: str, *, group: str | None = None, offset: int = 0) -> int:
+        self._partitions = await kafka_topics.list_topics(self._address)
+        names = family(topic, self._partitions)
+        partitions = [each for name in names for each in await self._partitions_of(name)]
+        # It subscribes to nothing, so it never joins the group.
+        group_id = group and self._address.prefix + group
+        async with consumer(self._address, group_id=group_id) as client, guarded(self._address):
+            firsts, ends = await client.beginning_offsets(partitions), await client.end_offsets(partitions)
+            # Most of the tenants' own topics are empty, and each question takes a round trip.
+            held = [each for each in partitions if ends[each] > firsts[each]]
+            read = {each: (await client.committed(each) or 0) if group else offset for each in held}
+        return sum(max(0, ends[each] - max(read[each], firsts[each])) for each in held)
 
     async def send(self, messages: Sequence[Message]) -> None:
         for topic in {message.topic for message in messages}:
