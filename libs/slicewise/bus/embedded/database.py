@@ -221,7 +221,9 @@ class Database:
         with self._transaction():
             self._sql.execute("CREATE TABLE IF NOT EXISTS zeros (value BLOB)")
             if free := min(self._query("PRAGMA freelist_count")[0][0], _WIPED_PAGES_AT_ONCE):
-                size = free * self._query("PRAGMA page_size")[0][0]
+                # Each page holds all but 4 bytes, and the rest goes in the row. So the last page is full too.
+                page_bytes = self._query("PRAGMA page_size")[0][0]
+                size = free * (page_bytes - 4) + page_bytes // 2
                 self._sql.execute("INSERT INTO zeros VALUES (zeroblob(?))", (size,))
                 return True
             # Or it would write all the zeros again, in one transaction.
