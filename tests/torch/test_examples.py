@@ -60,7 +60,7 @@ def test_generation_is_restarted_before_its_cache_fills_the_slice(tmp_path, monk
         # Growth counts as start-up for five restart times, which must cover importing PyTorch.
         cluster.start("dev", "dev", *gpus, "--restart-s", str(loading_s / 5), "--state", str(cluster.state))
         eventually(cluster.client.nodes)
-        job = cluster.client.wait(cluster.client.submit(example("generate.py")), 800)
+        job = cluster.client.wait(cluster.client.submit(example("generate.py"), restart="early"), 800)
         print(cluster.cli("explain", job.id).stdout)
         assert [attempt.outcome for attempt in job.history] == ["restarted", "succeeded"]
         first, second = job.history
