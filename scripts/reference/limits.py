@@ -14,11 +14,17 @@ _LIMITS = {
         ("Jobs of an array", "slicewise.events.requests.MAX_ARRAY_JOBS"),
         ("An array's count times its request", "slicewise.events.requests.MAX_ARRAY_BYTES"),
         ("Any record on Kafka", "slicewise.bus.kafka.clients.MAX_RECORD_BYTES"),
-        ("A tenant's unfinished jobs in a pool (`--max-queued`)", "slicewise_cli.options.MAX_QUEUED"),
+        (
+            "A tenant's unfinished jobs in a pool (`--max-queued`)",
+            "slicewise_cli.placement_options.MAX_QUEUED",
+        ),
     ),
     "What a pool keeps": (
         ("A finished job", "slicewise_placement.jobs.index.KEEP_FINISHED_S"),
-        ("Finished jobs, and likewise workloads (`--keep-finished`)", "slicewise_cli.options.KEEP_FINISHED"),
+        (
+            "Finished jobs, and likewise workloads (`--keep-finished`)",
+            "slicewise_cli.placement_options.KEEP_FINISHED",
+        ),
         ("A workload that no longer runs", "slicewise_placement.state.records.KEEP_WORKLOAD_S"),
         (
             "A job's decisions: the first, and the latest",

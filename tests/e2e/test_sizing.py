@@ -15,14 +15,15 @@ def test_a_real_out_of_memory_message_sets_the_next_size_in_one_step(cluster):
     job = cluster.run(
         python(
             f"import os, sys; sys.exit({message!r} if int(os.environ['SLICEWISE_SLICE_MIB']) < 15000 else 0)"
-        )
+        ),
+        restart="early",
     )
     assert [(a.place.memory_mib, a.outcome) for a in job.history] == [(4864, "oom"), (19968, "succeeded")]
 
 
 def test_a_second_run_starts_on_the_right_slice(cluster):
     hog = python(f"held = b'x' * {6000 * 2**20 // SCALE}")
-    assert [cluster.run(hog, workload="hog").attempts for _ in range(2)] == [2, 1]
+    assert [cluster.run(hog, workload="hog", restart="early").attempts for _ in range(2)] == [2, 1]
     [learned] = eventually(
         lambda: [w for w in cluster.json("workloads") if w["name"] == "hog" and w["runs"] == 2]
     )
@@ -43,7 +44,7 @@ def recording(cluster):
     before = cluster.running(["sleep", "600"], env={"TOKEN": SECRET})
     cluster.start("recorder", "record", str(path))
     cluster.wait_for_log("recorder", "Recording")
-    cluster.run(GROWS, id="grows", time_limit="9s", env={"TOKEN": SECRET})
+    cluster.run(GROWS, id="grows", time_limit="9s", restart="early", env={"TOKEN": SECRET})
     cluster.client.wait(cluster.client.cancel(before), 30)
     assert cluster.kill("recorder", signal.SIGINT) == 0
     return path

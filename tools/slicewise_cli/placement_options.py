@@ -7,6 +7,9 @@ from typer import Option
 
 from slicewise_cli.options import PoolOption
 
+MAX_QUEUED = 100_000
+KEEP_FINISHED = 100_000
+
 
 @dataclass(frozen=True)
 class PolicyOptions:
@@ -47,5 +50,5 @@ class PlacementOptions(TuningOptions, PolicyOptions):
     idle_limit: Annotated[
         str | None, Option(metavar="TIME", help="End a job whose GPU is idle this long.")
     ] = None
-    max_queued: Annotated[int, Option(help="Unfinished jobs that a tenant may have.")] = 100_000
-    keep_finished: Annotated[int, Option(help="Finished jobs to remember, for up to a week.")] = 100_000
+    max_queued: Annotated[int, Option(help="Unfinished jobs that a tenant may have.")] = MAX_QUEUED
+    keep_finished: Annotated[int, Option(help="Finished jobs to remember, for up to a week.")] = KEEP_FINISHED
