@@ -8,4 +8,4 @@ def test_a_shell_teaches_the_pool_nothing():
         rig.submit(name, workload=workload, memory="30GiB", restart="never")
         rig.exit(name, None, peak_mib=20_000)
     assert [*rig.core.store.workloads] == ["default/w"]
-    assert len(rig.core.pool.experience.first_peaks_mib) == 1
+    assert len(rig.core.store.history.first_peaks_mib) == 1
