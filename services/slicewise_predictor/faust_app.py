@@ -10,10 +10,10 @@ import faust
 from faust.types.auth import CredentialsT
 
 from slicewise.bus import topics
+from slicewise.bus.kafka.acls import require_rights
 from slicewise.bus.kafka.address import KafkaAddress
 from slicewise.bus.kafka.clients import REQUEST_TIMEOUT_S, SESSION_TIMEOUT_S
 from slicewise.bus.kafka.diagnosis import check_still_valid
-from slicewise.bus.kafka.rights import require_rights
 from slicewise.bus.kafka.security import Denied, Security
 from slicewise.bus.protocol import BATCH_RECORDS, Bus, Record
 from slicewise.errors import Unavailable

@@ -5,7 +5,6 @@ import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 
 from slicewise.bus import open_bus, topics
 from slicewise.bus.kafka.address import KafkaAddress
@@ -91,8 +90,7 @@ def test_the_latest_owner_keeps_the_topic_whoever_joins():
         election._owned_in_generation = generation
         return election.metadata(["inbox"])
 
-    of_earlier_release = RoundRobinPartitionAssignor.metadata(["inbox"])
-    members = {"a-new": claim(0), "b-woken": claim(255), "c-owner": claim(256), "z": of_earlier_release}
+    members = {"a-new": claim(0), "b-woken": claim(255), "c-owner": claim(256)}
     assigned = Election().assign(None, members)
     assert [member for member in members if assigned[member].partitions()] == ["c-owner"]
 

@@ -31,7 +31,7 @@ def test_tls_always_checks_the_chain_and_the_name():
     )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("ending", ["", "\n", "\r\n"])
 def test_files_as_editors_save_them(tmp_path, encoding, ending):
     (tmp_path / "password").write_bytes(f" pä ss{ending}".encode(encoding))
@@ -40,6 +40,12 @@ def test_files_as_editors_save_them(tmp_path, encoding, ending):
     found = security(username="ada", password_file=tmp_path / "password", ca_file=tmp_path / "ca")
     assert found.login == Login("SCRAM-SHA-512", "ada", " pä ss")
     assert len(found.tls.get_ca_certs()) == 1
+
+
+def test_a_password_is_never_guessed_from_another_encoding(tmp_path):
+    (tmp_path / "password").write_text("hüsh", encoding="latin-1")
+    with pytest.raises(BadInput, match=variable("password_file")):
+        security(username="ada", password_file=tmp_path / "password")
 
 
 def test_a_renewed_file_is_noticed(tmp_path):

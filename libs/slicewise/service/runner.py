@@ -22,7 +22,7 @@ from slicewise.service.vitals import Vitals
 
 log = structlog.get_logger()
 _MAX_PAUSE_S = 5
-_BRIEF_S = 2
+_LOG_STANDBY_AFTER_S = 2
 ERASE_EVERY_S = 5
 
 ReadSoFar = Callable[[], Awaitable[Iterable[tuple[Topic, int, int]]]]
@@ -65,7 +65,7 @@ def stand_by(**facts: object) -> None:
         if own.state == "standby":
             announce("standby", **facts)
 
-    asyncio.get_running_loop().call_later(_BRIEF_S, tell)
+    asyncio.get_running_loop().call_later(_LOG_STANDBY_AFTER_S, tell)
 
 
 async def keep_running(own: Vitals, run: Callable[[], Awaitable[None]]) -> None:

@@ -12,7 +12,7 @@ from typing import TypeVar
 from slicewise.bus.embedded.database import Database, Write
 from slicewise.bus.embedded.erasure import Eraser
 from slicewise.bus.embedded.retention import Retention
-from slicewise.bus.embedded.watcher import BELLS, Watcher
+from slicewise.bus.embedded.watcher import PIPES_FOLDER, Watcher
 from slicewise.bus.protocol import BATCH_RECORDS, END, Message, Record
 from slicewise.bus.topics import Topic, family
 from slicewise.errors import BadInput, Unavailable
@@ -87,7 +87,7 @@ class EmbeddedBus:
                 await self._write_each(
                     self._eraser.rewrites(topic, before_offset, in_clear), Database.rewrite
                 )
-            await asyncio.to_thread(self._eraser.empty_log, is_compacted)
+            await asyncio.to_thread(self._eraser.truncate_wal, is_compacted)
 
     async def is_trimmed(self, topic: str) -> bool:
         return self._reading.trimmed_to(topic) > 0
@@ -154,7 +154,7 @@ class EmbeddedBus:
                     if not done.cancelled():
                         done.set_exception(failure) if failure else done.set_result(None)
                 if any(write.messages for write in writes):
-                    self._watcher.announce()
+                    self._watcher.committed()
         finally:
             self._appender = None
 
@@ -244,13 +244,13 @@ def _create_file(path: Path) -> None:
     """The file holds users' commands and output, so only its owner may read it."""
     try:
         make_folder(path.parent)
-        path.with_name(BELLS).mkdir(mode=0o700, exist_ok=True)
+        path.with_name(PIPES_FOLDER).mkdir(mode=0o700, exist_ok=True)
         with hold_lock(private_file(path.with_name("create.lock"))):
             # SQLite gives its side files the mode of the main one.
             private_file(path)
             # Or root, by changing an account here, would make a lock that the owner cannot open.
             private_file(path.with_name("accounts.lock"))
-            for name in (BELLS, *(FILE_NAME + ending for ending in ("-wal", "-shm", "-journal"))):
+            for name in (PIPES_FOLDER, *(FILE_NAME + ending for ending in ("-wal", "-shm", "-journal"))):
                 close_to_others(path.with_name(name))
             database = Database(path)
             if database.format_version() == 0:

@@ -207,7 +207,7 @@ class Database:
         with self._transaction():
             self._sql.executemany("UPDATE records SET value = ? WHERE offset = ?", values_and_offsets)
 
-    def empty_log(self) -> bool:
+    def truncate_wal(self) -> bool:
         """Says whether it could."""
         return not self._query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
 

@@ -16,7 +16,7 @@ from slicewise.events.sealed import ERASED
 _AS_WE_WRITE_IT = b'"env":{"'
 _COMMANDS_STALE_S = 60
 """Nobody tells how far agents have read, but they obey no command that is this old."""
-_BRIEF_S = 0.05
+_BUSY_TIMEOUT_S = 0.05
 
 
 class Eraser:
@@ -25,7 +25,7 @@ class Eraser:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._erased_to: dict[str, int] = {}
-        self._log_has_copies = True
+        self._wal_has_copies = True
 
     def rewrites(self, topic: Topic, before_offset: int, in_clear: bool) -> Iterator[list[tuple[bytes, int]]]:
         """Batches of new values with their offsets. The caller stores each before it asks for the next."""
@@ -40,16 +40,16 @@ class Eraser:
                 )
             while rows := database.values(topic.name, start, before_offset, holding):
                 if batch := [(new, offset) for offset, value in rows if (new := erased(value)) != value]:
-                    self._log_has_copies = True
+                    self._wal_has_copies = True
                     yield batch
                 start = rows[-1][0] + 1
         self._erased_to[topic.name] = max(start, before_offset)
 
-    def empty_log(self, always: bool) -> None:
+    def truncate_wal(self, always: bool) -> None:
         """The write-ahead log holds each page as it was before. If it is busy, the next call tries."""
-        if always or self._log_has_copies:
-            with closing(Database(self._path, _BRIEF_S)) as database:
-                self._log_has_copies = not database.empty_log()
+        if always or self._wal_has_copies:
+            with closing(Database(self._path, _BUSY_TIMEOUT_S)) as database:
+                self._wal_has_copies = not database.truncate_wal()
 
 
 def _erased_request(value: bytes) -> bytes:

@@ -13,10 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 
 
-class Doorbell:
-    def __init__(self, folder: Path, on_ring: Callable[[], None]) -> None:
+class Notifier:
+    def __init__(self, folder: Path, on_notice: Callable[[], None]) -> None:
         self._folder = folder
-        self._on_ring = on_ring
+        self._on_notice = on_notice
         self._name = secrets.token_hex(8)
         self._pipe: int | None = None
 
@@ -26,14 +26,14 @@ class Doorbell:
         with suppress(OSError):
             os.mkfifo(draft, 0o600)
             self._pipe = pipe = os.open(draft, os.O_RDWR | os.O_NONBLOCK)
-            asyncio.get_running_loop().add_reader(pipe, self._answer, pipe)
+            asyncio.get_running_loop().add_reader(pipe, self._receive, pipe)
             draft.rename(self._folder / self._name)
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         with suppress(OSError), os.scandir(self._folder) as listeners:
             for listener in listeners:
                 if listener.name != self._name and not listener.name.startswith("."):
-                    _ring(listener.path)
+                    _notify(listener.path)
 
     def close(self) -> None:
         if self._pipe is not None:
@@ -43,13 +43,13 @@ class Doorbell:
             with suppress(OSError):
                 (self._folder / self._name).unlink()
 
-    def _answer(self, pipe: int) -> None:
+    def _receive(self, pipe: int) -> None:
         with suppress(OSError):
             os.read(pipe, 65536)
-        self._on_ring()
+        self._on_notice()
 
 
-def _ring(path: str) -> None:
+def _notify(path: str) -> None:
     try:
         pipe = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except OSError as error:

@@ -1,16 +1,21 @@
-"""Who may do what on a broker: the least that each role needs, and how to grant it."""
+"""Who may do what on a broker: the least that each role needs, and how to grant and check it."""
 
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import ClusterAuthorizationFailedError, SecurityDisabled, for_code
-from aiokafka.protocol.admin import CreateAclsRequest, DescribeAclsRequest, DescribeAclsRequest_v1
+from aiokafka.errors import (
+    ClusterAuthorizationFailedError,
+    GroupAuthorizationFailedError,
+    GroupCoordinatorNotAvailableError,
+    SecurityDisabled,
+    for_code,
+)
 
 from slicewise.bus.kafka.address import KafkaAddress
 from slicewise.bus.kafka.clients import admin_client
+from slicewise.bus.kafka.diagnosis import lacking_acl
+from slicewise.bus.kafka.internals import ALLOW, CodedAcl
 from slicewise.bus.kafka.security import Denied
 from slicewise.errors import Unavailable
 
@@ -61,8 +66,7 @@ _OF_EVERY_ROLE = {("topic", "Describe"): "*", ("topic", "DescribeConfigs"): "*"}
 
 _KIND_CODES = {"topic": 2, "group": 3, "transactional-id": 5}
 _PATTERN_CODES = {"literal": 3, "prefixed": 4}
-OPERATION_CODES = {"Read": 3, "Write": 4, "Delete": 6, "Describe": 8, "DescribeConfigs": 10}
-_ANY, _ALLOW = 1, 3
+_OPERATION_CODES = {"Read": 3, "Write": 4, "Delete": 6, "Describe": 8, "DescribeConfigs": 10}
 
 
 @dataclass(frozen=True)
@@ -99,45 +103,43 @@ def _expanded(prefix: str, role: str, principal: str, rights: Mapping[tuple[str,
             yield Acl(role, principal, operation, resource, pattern, prefix + name.removesuffix("*"))
 
 
-def _coded(acl: Acl) -> tuple[object, ...]:
+def _coded(acl: Acl) -> CodedAcl:
     resource = _KIND_CODES[acl.resource], acl.name, _PATTERN_CODES[acl.pattern]
-    return *resource, acl.principal, "*", OPERATION_CODES[acl.operation], _ALLOW
+    return *resource, acl.principal, "*", _OPERATION_CODES[acl.operation], ALLOW
 
 
-class _CreateMany(CreateAclsRequest):  # type: ignore[misc]
-    """aiokafka's request carries one ACL. Kafka's takes any number, and grants all in one step."""
-
-    def __init__(self, acls: Iterable[Acl]) -> None:
-        self._creations = list(map(_coded, acls))
-
-    def build(self, request_struct_class: type) -> object:
-        return request_struct_class(self._creations)
-
-
-class _DescribeAll(DescribeAclsRequest):  # type: ignore[misc]
-    def __init__(self) -> None:
-        """It asks in version 1, since aiokafka encodes version 2 wrongly."""
-
-    def build(self, _: type) -> object:
-        return DescribeAclsRequest_v1(_ANY, None, _ANY, None, None, _ANY, _ALLOW)
+async def require_rights(address: KafkaAddress, role: str) -> None:
+    """Raises `Denied` unless this client may read and write the topics, and see the groups, of the role."""
+    needed = acl_set(address.prefix, {role: ""}, {})
+    async with admin_client(address) as admin:
+        operations = await admin.authorised_operations()
+        for group in (acl.name for acl in needed if (acl.resource, acl.pattern) == ("group", "literal")):
+            try:
+                await admin.find_coordinator(group)
+            except GroupAuthorizationFailedError:
+                raise lacking_acl(address, f"use the group {group}") from None
+            except GroupCoordinatorNotAvailableError:
+                # As on a new cluster. The broker checks the right before it looks for a coordinator.
+                continue
+    for acl in needed:
+        if acl.resource == "topic" and acl.operation in ("Read", "Write"):
+            for name in filter(acl.covers, operations):
+                if not operations[name] >> _OPERATION_CODES[acl.operation] & 1:
+                    raise lacking_acl(address, f"{acl.operation.lower()} the topic {name}")
 
 
 async def grant(address: KafkaAddress, acls: Sequence[Acl]) -> None:
     """Adds to what is there, and returns once every broker goes by it. Granting twice changes nothing."""
+    coded = list(map(_coded, acls))
     async with admin_client(address) as admin:
-        _check(address, await admin._send_request(_CreateMany(acls)))
+        _check(address, await admin.create_acls(coded))
         for broker in (await admin.describe_cluster())["brokers"]:
-            while not await _in_force(admin, broker["node_id"]) >= set(map(_coded, acls)):
+            while not await admin.acls_at(broker["node_id"]) >= set(coded):
                 await asyncio.sleep(0.05)
 
 
-async def _in_force(admin: AIOKafkaAdminClient, broker: int) -> set[tuple[object, ...]]:
-    response = await admin._send_request(_DescribeAll(), broker)
-    return {(*resource, *entry) for *resource, entries in response.resources for entry in entries}
-
-
-def _check(address: KafkaAddress, response: Any) -> None:
-    for code, message in response.creation_responses:
+def _check(address: KafkaAddress, outcomes: Iterable[tuple[int, str]]) -> None:
+    for code, message in outcomes:
         if code == SecurityDisabled.errno:
             raise Denied(
                 f"Kafka at {address.servers} has no authorizer, so ACLs would protect nothing; set its "

@@ -35,5 +35,9 @@ class KafkaAddress:
             raise BadInput(f"the topic prefix {prefix!r} must be letters, digits, '.', '-' and '_'")
         return cls(servers, prefix)
 
+    def hosts_and_ports(self) -> list[tuple[str, int]]:
+        parts = (server.rpartition(":") for server in self.servers.split(","))
+        return [(host.strip("[]"), int(port)) for host, _, port in parts]
+
     def __str__(self) -> str:
         return f"kafka://{self.servers}" + ("" if self.prefix == DEFAULT_PREFIX else f"?prefix={self.prefix}")

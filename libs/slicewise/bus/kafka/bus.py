@@ -10,9 +10,10 @@ from dataclasses import replace
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError
 
+from slicewise.bus.kafka import internals
 from slicewise.bus.kafka import topics as kafka_topics
 from slicewise.bus.kafka.address import KafkaAddress
-from slicewise.bus.kafka.clients import TIMEOUT_S, consumer, fetch, guarded, is_connected, producer
+from slicewise.bus.kafka.clients import TIMEOUT_S, consumer, fetch, guarded, producer
 from slicewise.bus.kafka.diagnosis import check_still_valid
 from slicewise.bus.kafka.election import Election, elected
 from slicewise.bus.kafka.markers import MarkerWatch, marker_watch
@@ -174,7 +175,7 @@ class _Reader:
 
     async def read(self, timeout_s: float) -> list[Record]:
         batches = await fetch(self._address, self._client, timeout_s)
-        if batches or is_connected(self._client):
+        if batches or internals.is_connected(self._client):
             self._connected_s = self._checked_s = time.monotonic()
         elif time.monotonic() - self._checked_s > _CHECK_LOGIN_EVERY_S:
             self._checked_s = time.monotonic()
@@ -272,7 +273,6 @@ class _Lease:
             async with guarded(self._address, verb="write"):
                 await self._writer.begin_transaction()
                 for partition in hanging:
-                    # It gets a marker without a record, for which aiokafka has no public call.
-                    self._writer._txn_manager.maybe_add_partition_to_txn(partition)
+                    internals.add_to_transaction(self._writer, partition)
                 await send_all(self._writer, self._address.prefix, messages)
                 await self._writer.commit_transaction()

@@ -2,16 +2,14 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
-import aiokafka.producer.sender
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaConnectionError, KafkaError, ProducerFenced, RequestTimedOutError
+from aiokafka.errors import KafkaError, ProducerFenced
 
+from slicewise.bus.kafka import internals
 from slicewise.bus.kafka.address import KafkaAddress
 from slicewise.bus.kafka.diagnosis import check_login, raise_if_unauthorised
 from slicewise.bus.kafka.security import Security
@@ -26,8 +24,6 @@ REQUEST_TIMEOUT_S = 10
 """Leaves time to turn from a broker that has gone silent to another."""
 _CLOSE_TIMEOUT_S = 2
 
-# The default pause of 20 ms between transactions would be most of a job's time to start.
-aiokafka.producer.sender.BACKOFF_OVERRIDE = 0.002
 # aiokafka logs every retry. What matters reaches us as an exception.
 logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
@@ -66,26 +62,9 @@ async def fetch(address: KafkaAddress, client: AIOKafkaConsumer, timeout_s: floa
     return batches
 
 
-def is_connected(client: AIOKafkaConsumer) -> bool:
-    return any(found.connected() for found in client._client._conns.values())
-
-
-class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
-    async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
-        """aiokafka asks one broker at random, and a dead one stays on its list for several seconds."""
-        if node_id is not None:
-            return await self._client.send(node_id, request)
-        brokers = [broker.nodeId for broker in self._client.cluster.brokers()]
-        for broker in random.sample(brokers, len(brokers)):
-            with suppress(KafkaConnectionError, RequestTimedOutError):
-                if await self._client.ready(broker):
-                    return await self._client.send(broker, request)
-        raise KafkaConnectionError("no broker answered")
-
-
 @asynccontextmanager
-async def admin_client(address: KafkaAddress, verb: str = "use") -> AsyncIterator[AIOKafkaAdminClient]:
-    admin = _Admin(**connection(address))
+async def admin_client(address: KafkaAddress, verb: str = "use") -> AsyncIterator[internals.Admin]:
+    admin = internals.Admin(**connection(address))
     try:
         async with guarded(address, verb=verb):
             await admin.start()
@@ -115,7 +94,7 @@ async def consumer(
             await client.start()
         yield client
     finally:
-        await _briefly(client.stop())
+        await _close_with_timeout(client.stop())
 
 
 @asynccontextmanager
@@ -138,16 +117,10 @@ async def producer(
             await client.start()
         yield client
     finally:
-        # Not stop(), which waits for records that their senders have given up on.
-        client._closed = True
-        await _briefly(client._sender.close())
-        await client.client.close()
-        # The caller has been told, but asyncio would log a failed transaction again.
-        if (ended := client._txn_manager._transaction_waiter) and ended.done() and not ended.cancelled():
-            ended.exception()
+        await _close_with_timeout(internals.stop_without_flushing(client))
 
 
-async def _briefly(closing: Coroutine[Any, Any, None]) -> None:
+async def _close_with_timeout(closing: Coroutine[Any, Any, None]) -> None:
     # In a task of its own, since closing lets the cancellation of aiokafka's inner tasks escape.
     stopping = asyncio.create_task(closing)
     stopping.add_done_callback(lambda task: task.cancelled() or task.exception())

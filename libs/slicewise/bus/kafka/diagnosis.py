@@ -6,11 +6,10 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
 from aiokafka import errors
-from aiokafka.conn import AIOKafkaConnection, collect_hosts
-from aiokafka.protocol.admin import SaslHandShakeRequest
-from aiokafka.protocol.metadata import MetadataRequest
 
+from slicewise.bus.kafka import internals
 from slicewise.bus.kafka.address import KafkaAddress
+from slicewise.bus.kafka.internals import Server
 from slicewise.bus.kafka.security import MECHANISMS, Denied, Security, variable
 from slicewise.errors import Unavailable
 
@@ -23,8 +22,8 @@ _RESOURCES = {
 }
 _GRANT = "check that it is the right user, and have a Kafka admin run `slicewise acls --apply`"
 _FAILURES = (OSError, errors.KafkaError)
-
-Server = tuple[str, int]
+_NAME_MISMATCH_CODES = (62, 64)
+"""OpenSSL's, for a host name and for an IP address."""
 
 
 def lacking_acl(address: KafkaAddress, action: str, fix: str = _GRANT) -> Denied:
@@ -44,7 +43,7 @@ def raise_if_unauthorised(address: KafkaAddress, error: BaseException, verb: str
 async def check_login(address: KafkaAddress) -> list[str]:
     """Raises `Denied` on proof alone, since an outage must be ridden out. Gives the brokers out of reach."""
     security = Security.from_environment()
-    given = [(host, port) for host, port, _ in collect_hosts(address.servers)]
+    given = address.hosts_and_ports()
     advertised = sorted({server for found in await _probe_all(given, security) for server in found or ()})
     answers = await _probe_all(advertised, security)
     return [_shown(server) for server, found in zip(advertised, answers, strict=True) if found is None]
@@ -71,9 +70,7 @@ async def _probe(server: Server, security: Security) -> list[Server] | str | Non
     """The brokers that it advertises, or why it refuses, or None if it is just down."""
     try:
         async with _connected(server, security) as connection:
-            return [
-                (host, port) for _, host, port, *_ in (await connection.send(MetadataRequest([]))).brokers
-            ]
+            return await connection.advertised_brokers()
     except (TimeoutError, ConnectionRefusedError):
         return None
     except _FAILURES as error:
@@ -83,7 +80,7 @@ async def _probe(server: Server, security: Security) -> list[Server] | str | Non
 def _stated_reason(error: BaseException, security: Security) -> str | None:
     for cause in _causes(error):
         match cause:
-            case ssl.SSLCertVerificationError() if "mismatch" in cause.verify_message:
+            case ssl.SSLCertVerificationError() if cause.verify_code in _NAME_MISMATCH_CODES:
                 return (
                     "has a certificate for another name; give --bus and the broker's advertised.listeners "
                     "a name that the certificate has"
@@ -117,7 +114,7 @@ async def _other_protocol(server: Server, security: Security) -> str | None:
     """A broker that expects another protocol just hangs up, as one that dies does. No secret is sent."""
     try:
         async with _connected(server, Security(security.tls)) as connection:
-            offered = (await connection.send(SaslHandShakeRequest(MECHANISMS[0]))).enabled_mechanisms
+            offered = await connection.sasl_mechanisms(MECHANISMS[0])
         if offered and not security.login:
             return (
                 f"wants a SASL login ({', '.join(offered)}); set {variable('username')} and "
@@ -142,14 +139,9 @@ async def _answers(server: Server, tls: ssl.SSLContext | None) -> bool:
 
 
 @asynccontextmanager
-async def _connected(server: Server, security: Security) -> AsyncIterator[AIOKafkaConnection]:
-    connection = AIOKafkaConnection(*server, **security.client_settings())
-    try:
-        async with asyncio.timeout(PROBE_TIMEOUT_S):
-            await connection.connect()
-            yield connection
-    finally:
-        connection.close()
+async def _connected(server: Server, security: Security) -> AsyncIterator[internals.Probe]:
+    async with asyncio.timeout(PROBE_TIMEOUT_S), internals.probe(server, security.client_settings()) as probe:
+        yield probe
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -9,12 +9,13 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 
+from slicewise.bus.kafka import internals
 from slicewise.bus.kafka.address import KafkaAddress
 from slicewise.bus.kafka.clients import consumer, fetch
 
 
 class Election(ConsumerRebalanceListener, RoundRobinPartitionAssignor):  # type: ignore[misc]
-    """The owner stays the owner when others join. Earlier releases can vote too, as the name is theirs."""
+    """The owner stays the owner when others join."""
 
     client: AIOKafkaConsumer
 
@@ -43,7 +44,7 @@ class Election(ConsumerRebalanceListener, RoundRobinPartitionAssignor):  # type:
     def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
         self.client.pause(*assigned)
         self.lost |= self.won.is_set() and not assigned
-        self._owned_in_generation = max(0, self.client._coordinator.generation) if assigned else 0
+        self._owned_in_generation = max(0, internals.generation(self.client)) if assigned else 0
         if assigned:
             self.won.set()
 

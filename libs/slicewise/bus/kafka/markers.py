@@ -14,7 +14,7 @@ from slicewise.bus.kafka.address import KafkaAddress
 from slicewise.bus.kafka.clients import consumer, guarded
 from slicewise.errors import Unavailable
 
-_LOOK_EVERY_S = 1
+_CHECK_EVERY_S = 1
 
 
 class MarkerWatch:
@@ -37,26 +37,26 @@ class MarkerWatch:
         self.confirmed_offset = 0
 
     async def open_now(self) -> set[TopicPartition]:
-        return await self._short_of(await self._ends(self._uncommitted))
+        return await self._not_yet_visible(await self._ends(self._uncommitted))
 
     async def run(self) -> None:
         while True:
             # An outage is for the next commit to report.
             with suppress(Unavailable):
                 await self._confirm()
-            await asyncio.sleep(_LOOK_EVERY_S / 2)
+            await asyncio.sleep(_CHECK_EVERY_S / 2)
 
     async def _confirm(self) -> None:
         # In this order, so that `written` has every record of the transactions before `offset`.
         offset = (await self._ends(self._committed))[self.changelog]
         written = await self._ends(self._uncommitted)
-        await asyncio.sleep(_LOOK_EVERY_S / 2)
-        while hanging := await self._short_of(written):
+        await asyncio.sleep(_CHECK_EVERY_S / 2)
+        while hanging := await self._not_yet_visible(written):
             self.hanging |= hanging
-            await asyncio.sleep(_LOOK_EVERY_S)
+            await asyncio.sleep(_CHECK_EVERY_S)
         self.confirmed_offset = offset
 
-    async def _short_of(self, written: Mapping[TopicPartition, int]) -> set[TopicPartition]:
+    async def _not_yet_visible(self, written: Mapping[TopicPartition, int]) -> set[TopicPartition]:
         visible = await self._ends(self._committed)
         return {partition for partition, end in written.items() if visible[partition] < end}
 

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 from slicewise import settings_file
 from slicewise.errors import BadInput
-from slicewise.files.text import decode
 
 PREFIX = "SLICEWISE_KAFKA_"
 SETTINGS = {
@@ -116,7 +115,7 @@ def _tls(given: dict[str, str]) -> ssl.SSLContext | None:
 
 @lru_cache(maxsize=4)
 def _context(
-    authority: str | None, cert_file: str | None, key_file: str | None, _edition: int
+    authority: str | None, cert_file: str | None, key_file: str | None, _contents_hash: int
 ) -> ssl.SSLContext:
     """Checks the chain and the host name. Cached, since the system's authorities are slow to load."""
     try:
@@ -158,4 +157,9 @@ def _read(given: dict[str, str], setting: str, limit_bytes: int) -> str:
         raise BadInput(
             f"the file that {variable(setting)} names is over {limit_bytes:,} bytes; is it the right one?"
         )
-    return decode(data)
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadInput(
+            f"the file that {variable(setting)} names is not UTF-8 text; save it as that"
+        ) from None

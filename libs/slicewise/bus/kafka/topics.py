@@ -13,7 +13,6 @@ from aiokafka.errors import (
     TopicAuthorizationFailedError,
     for_code,
 )
-from aiokafka.protocol.metadata import MetadataRequest
 
 from slicewise.bus.kafka.address import KafkaAddress
 from slicewise.bus.kafka.clients import MAX_RECORD_BYTES, admin_client, consumer, guarded, producer
@@ -61,8 +60,7 @@ async def list_topics(address: KafkaAddress) -> dict[str, int]:
 async def check_visible(address: KafkaAddress, name: str, listed: Collection[str] = ()) -> None:
     """The list of topics leaves out, without a word, those that the user has no right to."""
     async with admin_client(address) as admin:
-        request = MetadataRequest([address.prefix + name], allow_auto_topic_creation=False)
-        [(code, *_)] = (await admin._send_request(request)).topics
+        code = await admin.topic_error_code(address.prefix + name)
     if code != TopicAuthorizationFailedError.errno:
         return
     action = f"use the topic {address.prefix}{name}"

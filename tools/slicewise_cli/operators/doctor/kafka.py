@@ -8,9 +8,9 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from slicewise.bus.kafka import topics as kafka_topics
+from slicewise.bus.kafka.acls import require_rights
 from slicewise.bus.kafka.address import KafkaAddress
 from slicewise.bus.kafka.clients import admin_client, consumer, guarded
-from slicewise.bus.kafka.rights import require_rights
 from slicewise.bus.kafka.security import Denied
 from slicewise.bus.protocol import Bus
 from slicewise.bus.topics import Topic
