@@ -68,7 +68,7 @@ class AdmissionCore:
                     incoming.account.check_priority(request.priority)
             if isinstance(request, Drain | Resume):
                 return [_drain(request, incoming)]
-            return _admit(request, incoming) if isinstance(request, Submit) else [_ask(request, incoming)]
+            return _admit(request, incoming) if isinstance(request, Submit) else [_control(request, incoming)]
         except BadInput as error:
             rejected = rejection(incoming.value, incoming.origin, incoming.time_s, str(error))
             return [rejected, *self._refusal(fields, incoming, str(error))]
@@ -100,7 +100,7 @@ class AdmissionCore:
         return []
 
 
-def _ask(request: Control, incoming: Incoming) -> Event:
+def _control(request: Control, incoming: Incoming) -> Event:
     about: dict[str, Any] = {"pool": request.pool, "tenant": request.tenant, "id": request.id}
     about["origin"] = incoming.origin
     if isinstance(request, Cancel | Explain):
@@ -167,7 +167,7 @@ def _spec(request: Submit) -> JobSpec:
 
 
 def _host(request: Submit) -> Host | None:
-    # The label also keeps the job from agents of earlier releases, which would ignore its image.
+    # The label keeps a job with an image to the nodes that run containers.
     labels = (request.labels or {}) | ({CONTAINERS_LABEL: "yes"} if request.image else {})
     if not (request.cpus or request.host_memory or labels):
         return None

@@ -3,9 +3,7 @@ import json
 
 import pytest
 
-from slicewise.bus import is_kafka, open_bus, topics
-from slicewise.bus.kafka.address import KafkaAddress
-from slicewise.bus.kafka.clients import admin_client
+from slicewise.bus import open_bus, topics
 from slicewise.bus.protocol import publish
 from slicewise.errors import BadInput
 from slicewise.events.base import AttemptRef, Watch
@@ -67,15 +65,6 @@ def test_a_window_of_a_newer_format_is_refused_once_and_left_as_it_is():
     assert store == {FIRST.job: {"version": 2}}
 
 
-async def has_committed(bus, records):
-    if not is_kafka(bus.address):
-        return bus._reading.group_offset("predictor") > records
-    where = KafkaAddress.parse(bus.address)
-    async with admin_client(where) as admin:
-        offsets = await admin.list_consumer_group_offsets(f"{where.prefix}predictor")
-    return sum(found.offset for found in offsets.values()) == records
-
-
 async def test_a_new_predictor_carries_on_from_the_stored_window(address, tmp_path):
     """Neither half of the samples is enough for a forecast."""
     with Cluster(address, tmp_path) as cluster:
@@ -87,7 +76,7 @@ async def test_a_new_predictor_carries_on_from_the_stored_window(address, tmp_pa
                 while not any(b"1120" in record.value for record in await windows.read(1)):
                     pass
             # Or the first half would just be read again.
-            while not await has_committed(bus, records=8):
+            while await bus.lag("telemetry", group="predictor"):
                 await asyncio.sleep(0.2)
             cluster.kill("predictor")
             cluster.start("predictor", "serve", "predictor")

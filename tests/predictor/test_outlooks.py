@@ -6,7 +6,7 @@ from slicewise.bus import open_bus, topics
 from slicewise.bus.protocol import Record
 from slicewise.events.codec import encode
 from slicewise_predictor.core import PredictorCore
-from slicewise_predictor.feed import Feeder
+from slicewise_predictor.shell.feed import Feeder
 from tests.predictor.test_core import FIRST, SECOND, forecasts, growing, sample
 
 
@@ -41,16 +41,14 @@ def test_a_sample_that_was_not_used_shows_nothing():
     assert [(one.attempt, one.peak_mib) for one in shown] == [(SECOND, 1000)]
 
 
-@pytest.mark.parametrize("has_topic", [True, False])
-async def test_restarts_are_asked_for_with_or_without_the_topic_of_outlooks(tmp_path, has_topic):
+async def test_restarts_go_to_the_pool_and_outlooks_to_their_own_topic(tmp_path):
     async def types(topic):
         async with bus.reader(topic) as reader:
             return {json.loads(record.value)["type"] for record in await reader.read(0)}
 
     async with open_bus(tmp_path, create=True) as bus:
-        await bus.create(t for t in topics.of_pool("default") if has_topic or t != topics.FORECASTS)
+        await bus.create(topics.of_pool("default"))
         records = [Record("telemetry", 0, 0, 0, None, encode(one)) for one in growing(range(30))]
         await Feeder(bus).feed(PredictorCore(), records)
         assert (await types("inbox.default"), await types("rejected")) == ({"forecast"}, set())
-        if has_topic:
-            assert await types("forecasts") == {"outlook"}
+        assert await types("forecasts") == {"outlook"}

@@ -20,9 +20,9 @@ OPEN_END = 4
 """With no end in sight, the band allows for going on this many times as long again."""
 STEP_SHARE = 0.1
 """What the band allows for unforeseen steps, for each e-fold of the run that is still to come."""
-MAX_LEAP = 2
+MAX_FACTOR = 2
 STRAIGHT_MARGIN = 1.25
-"""A restart asks for over `MAX_LEAP` times the limit only if a straight line, this much steeper, does."""
+"""A restart asks for over `MAX_FACTOR` times the limit only if a straight line, this much steeper, does."""
 
 
 class DefaultForecaster:
@@ -78,20 +78,20 @@ class DefaultForecaster:
         to_horizon_s = self._elapsed_s - end_s + left_s
         lasting = outlasts_warm_up(growth, left_s)
         ahead_s = to_horizon_s if lasting else span_s
-        outlook = trends.outlook(ahead_s)
-        chance = outlook.chance_above(room_mib)
+        rise = trends.rise(ahead_s)
+        chance = rise.chance_above(room_mib)
         restart = not self._rule.may_be_start_up(growth, left_s) and self._rule.pays(
             chance, elapsed_s=self._elapsed_s, to_crash_s=room_mib / growth.mib_per_s, ahead_s=ahead_s
         )
         # A far horizon may be a generous time limit, which must not decide the size of a slice.
         in_sight = lasting or (to_horizon_s <= FURTHEST * span_s and not restart)
         band_s = to_horizon_s if in_sight else OPEN_END * span_s
-        band = outlook if lasting else trends.outlook(band_s)
-        peak_mib, upper_mib = highest_mib + outlook.quantile_mib(0.5), highest_mib + band.quantile_mib(BAND)
+        band = rise if lasting else trends.rise(band_s)
+        peak_mib, upper_mib = highest_mib + rise.quantile_mib(0.5), highest_mib + band.quantile_mib(BAND)
         if not restart:
             return Verdict(peak_mib, max(peak_mib, upper_mib))
         straight_mib = highest_mib + STRAIGHT_MARGIN * growth.mib_per_s * band_s
-        upper_mib = min(upper_mib, max(MAX_LEAP * limit_mib, straight_mib))
+        upper_mib = min(upper_mib, max(MAX_FACTOR * limit_mib, straight_mib))
         return Verdict(min(peak_mib, upper_mib), upper_mib, restart=True, reason=_reason(growth, limit_mib))
 
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from slicewise_predictor.forecasters.highs import High
 
-MIN_LEGS = 4
-MAX_LEGS = 8
-ALIKE = 2.5
+MIN_INTERVALS = 4
+MAX_INTERVALS = 8
+SAME_RATE_FACTOR = 2.5
 """Rates within this factor of each other belong to the same growth."""
 
 
-class Leg(NamedTuple):
+class Interval(NamedTuple):
     """A stretch between two highs. Ending on highs gives a staircase the rate of its slope."""
 
     start: High
@@ -39,61 +39,65 @@ class Leg(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Growth:
-    whole: Leg
-    legs: list[Leg]
+    whole: Interval
+    intervals: list[Interval]
     """The whole in parts of about equal length, less at most one that holds a step."""
     longest_pause_s: float
 
     @property
     def rise_mib(self) -> float:
-        return sum(leg.rise_mib for leg in self.legs)
+        return sum(interval.rise_mib for interval in self.intervals)
 
     @property
     def mib_per_s(self) -> float:
-        return self.rise_mib / sum(leg.duration_s for leg in self.legs)
+        return self.rise_mib / sum(interval.duration_s for interval in self.intervals)
 
     def has_stopped(self, elapsed_s: float) -> bool:
-        patience_s = max(2 * self.longest_pause_s, self.whole.duration_s / MAX_LEGS)
-        return elapsed_s - self.whole.end.at_s > patience_s
+        allowed_pause_s = max(2 * self.longest_pause_s, self.whole.duration_s / MAX_INTERVALS)
+        return elapsed_s - self.whole.end.at_s > allowed_pause_s
 
 
 def find_growth(highs: list[High], noise_mib: float) -> Growth | None:
     """Drop the oldest highs until the rest rise at a like rate, and by more than the noise."""
-    while len(highs) > MIN_LEGS and highs[-1].mib - highs[0].mib > noise_mib:
-        legs = _cut(highs)
-        rates = [leg.mib_per_s for leg in legs]
+    while len(highs) > MIN_INTERVALS and highs[-1].mib - highs[0].mib > noise_mib:
+        intervals = _split(highs)
+        rates = [interval.mib_per_s for interval in intervals]
         usual = median(rates)
-        if len(legs) < MIN_LEGS or not _steady(rates, usual):
-            highs = highs[(highs.index(legs[0].end) + 1) // 2 :]
-        elif Leg(highs[0], highs[1]).mib_per_s > ALIKE * usual:
+        if len(intervals) < MIN_INTERVALS or not _steady(rates, usual):
+            highs = highs[(highs.index(intervals[0].end) + 1) // 2 :]
+        elif Interval(highs[0], highs[1]).mib_per_s > SAME_RATE_FACTOR * usual:
             # The tail of loading would make the growth seem to slow down.
             highs = highs[1:]
         else:
-            stepless = [leg for leg, rate in zip(legs, rates, strict=True) if rate <= ALIKE * usual]
+            stepless = [
+                interval
+                for interval, rate in zip(intervals, rates, strict=True)
+                if rate <= SAME_RATE_FACTOR * usual
+            ]
             longest_pause_s = max(after.at_s - before.at_s for before, after in pairwise(highs))
-            growth = Growth(Leg(highs[0], highs[-1]), stepless, longest_pause_s)
+            growth = Growth(Interval(highs[0], highs[-1]), stepless, longest_pause_s)
             return growth if growth.rise_mib > noise_mib else None
     return None
 
 
 def _steady(rates: list[float], usual: float) -> bool:
-    """One step or pause is excused among a full set of legs, unless it is loading or the growth's end."""
+    """One step or pause is excused in a full set of intervals, unless it is loading or the growth's end."""
     # A few rises are easily alike by chance, so they must be more so.
-    factor = ALIKE ** ((len(rates) - 2) / (MAX_LEGS - 2))
+    factor = SAME_RATE_FACTOR ** ((len(rates) - 2) / (MAX_INTERVALS - 2))
     alike = [usual / factor <= rate <= usual * factor for rate in rates]
-    return all(alike) or (alike[0] and rates[-1] >= usual / factor and sum(alike) >= MAX_LEGS - 1)
+    return all(alike) or (alike[0] and rates[-1] >= usual / factor and sum(alike) >= MAX_INTERVALS - 1)
 
 
-def _cut(highs: list[High]) -> list[Leg]:
-    """Legs of about equal length, each ending on a high. Sparse highs make for fewer."""
+def _split(highs: list[High]) -> list[Interval]:
+    """Intervals of about equal length, each ending on a high. Sparse highs make for fewer."""
     times_s = [high.at_s for high in highs]
-    leg_s = (times_s[-1] - times_s[0]) / MAX_LEGS
+    interval_s = (times_s[-1] - times_s[0]) / MAX_INTERVALS
     cuts = [highs[0]]
-    for mark in range(1, MAX_LEGS):
-        due_s = times_s[0] + mark * leg_s
+    for mark in range(1, MAX_INTERVALS):
+        due_s = times_s[0] + mark * interval_s
         after = bisect_left(times_s, due_s)
         nearest = highs[after if times_s[after] - due_s < due_s - times_s[after - 1] else after - 1]
-        # The rate of a very short leg is mostly noise.
-        if cuts[-1].at_s + leg_s / 3 < nearest.at_s < times_s[-1] - leg_s / 3:
+        # The rate of a very short interval is mostly noise.
+        if cuts[-1].at_s + interval_s / 3 < nearest.at_s < times_s[-1] - interval_s / 3:
             cuts.append(nearest)
-    return [Leg(start, end) for start, end in pairwise([*cuts, highs[-1]])]
+    return [Interval(start, end) for start, end in pairwise([*cuts, highs[-1]])]

@@ -14,7 +14,7 @@ LOADING_SHARE = 0.25
 """The most of a run that loading is believed to take."""
 LOADING_RESTART_S = 10
 """Where a restart, start-up included, is quicker than this, jobs load nothing large."""
-NEXT_LOOK = 0.25
+NEXT_DECISION_SHARE = 0.25
 """By this share of its age, a job has shown enough that is new for a better decision."""
 
 
@@ -33,10 +33,10 @@ class RestartRule:
     def pays(self, chance: float, *, elapsed_s: float, to_crash_s: float, ahead_s: float) -> bool:
         """Whether the expected loss from waiting exceeds that from restarting, given a crash's `chance`.
 
-        A doomed job must restart anyway, so waiting loses only the time until the next look. A healthy
+        A doomed job must restart anyway, so waiting loses only the time until the next decision. A healthy
         one loses the restart and its work so far, and then holds a slice too large for the time ahead.
         """
-        waiting_s = min(to_crash_s, NEXT_LOOK * elapsed_s)
+        waiting_s = min(to_crash_s, NEXT_DECISION_SHARE * elapsed_s)
         return waiting_s > 0 and chance * waiting_s > (1 - chance) * (self.restart_s + elapsed_s + ahead_s)
 
     def _may_be_loading(self, growth: Growth, left_s: float) -> bool:

@@ -18,7 +18,7 @@ BEND_SPREAD = 1.5
 DRIFT = 0.04
 """No model is exact: the relative error that each e-fold of looking ahead adds."""
 MIN_SCATTER = 0.05
-"""Allocators round sizes, which can make a few legs look more alike than their growth is."""
+"""Allocators round sizes, which can make a few intervals look more alike than their growth is."""
 
 _NORMAL = NormalDist()
 _ROOT_2 = math.sqrt(2)
@@ -28,11 +28,11 @@ def _compounding(bend: float, until: float) -> float:
     """The rise by `until` at a first rate of 1: towards a ceiling, or exponential within reason."""
     if bend > 0 and until > 0:
         folds = min(bend * until, BEND_SPREAD)
-        return max(until * math.expm1(folds) / folds, _gentle(bend, until))
+        return max(until * math.expm1(folds) / folds, _log_or_parabola(bend, until))
     return math.expm1(bend * until) / bend if bend else until
 
 
-def _gentle(bend: float, until: float) -> float:
+def _log_or_parabola(bend: float, until: float) -> float:
     """The rise by `until` at a first rate of 1: along a logarithm, or a parabola."""
     return math.log1p(-bend * until) / -bend if bend < 0 else until + bend * until**2 / 2
 
@@ -46,7 +46,7 @@ class Scenario(NamedTuple):
     spread_up: float
 
 
-class Outlook:
+class RiseDistribution:
     """The mixture of all models' forecasts of the rise to come."""
 
     def __init__(self, scenarios: list[Scenario]) -> None:
@@ -76,30 +76,31 @@ class Trends:
     def __init__(self, growth: Growth) -> None:
         self._span_s = growth.whole.duration_s
         times, log_rates, both = stats.Var(), stats.Var(), stats.Cov()
-        for leg in growth.legs:
-            time, log_rate = (leg.middle_s - growth.whole.end.at_s) / self._span_s, math.log(leg.mib_per_s)
+        for interval in growth.intervals:
+            time = (interval.middle_s - growth.whole.end.at_s) / self._span_s
+            log_rate = math.log(interval.mib_per_s)
             times.update(time)
             log_rates.update(log_rate)
             both.update(time, log_rate)
-        self._legs = len(growth.legs)
+        self._count = len(growth.intervals)
         self._centre = times.mean.get()
         self._bend = both.get() / times.get()
-        self._scatter = _scatter(log_rates.get() - self._bend * both.get(), self._legs)
-        self._bend_variance = self._scatter / (times.get() * (self._legs - 1))
+        self._scatter = _scatter(log_rates.get() - self._bend * both.get(), self._count)
+        self._bend_variance = self._scatter / (times.get() * (self._count - 1))
         self._span_mib = growth.mib_per_s * self._span_s
 
-    def outlook(self, ahead_s: float) -> Outlook:
+    def rise(self, ahead_s: float) -> RiseDistribution:
         """The rise within `ahead_s` of the latest high."""
         ahead = max(ahead_s / self._span_s, 1e-3)
         over_the_run = BEND_SPREAD / (1 + ahead)
-        return Outlook(
+        return RiseDistribution(
             [
                 self._scenario(0.3, 0.0, _compounding, ahead),
                 self._scenario(0.25, over_the_run, _compounding, ahead),
-                self._scenario(0.25, over_the_run, _gentle, ahead),
+                self._scenario(0.25, over_the_run, _log_or_parabola, ahead),
                 # A long warm-up bends within the time seen so far, whatever the length of the run.
                 self._scenario(0.1, BEND_SPREAD, _compounding, ahead),
-                self._scenario(0.1, BEND_SPREAD, _gentle, ahead),
+                self._scenario(0.1, BEND_SPREAD, _log_or_parabola, ahead),
             ]
         )
 
@@ -107,12 +108,12 @@ class Trends:
         self, prior: float, bend_spread: float, shape: Callable[[float, float], float], ahead: float
     ) -> Scenario:
         variance = bend_spread**2 + self._bend_variance
-        # Student's tails, since the scatter is itself a guess from a few legs.
-        evidence = (1 + self._bend**2 / variance / self._legs) ** (-(self._legs + 1) / 2) / variance**0.5
-        belief = bend_spread**2 / variance
-        bend, doubt = belief * self._bend, (belief * self._bend_variance) ** 0.5
-        low, middle, high = (self._log_rise(shape, bend + side * doubt, ahead) for side in (-1, 0, 1))
-        rate_variance = self._scatter / self._legs * (1 + 1 / max(ahead, 1 / self._legs))
+        # Student's tails, since the scatter is itself a guess from a few intervals.
+        evidence = (1 + self._bend**2 / variance / self._count) ** (-(self._count + 1) / 2) / variance**0.5
+        shrinkage = bend_spread**2 / variance
+        bend, bend_error = shrinkage * self._bend, (shrinkage * self._bend_variance) ** 0.5
+        low, middle, high = (self._log_rise(shape, bend + side * bend_error, ahead) for side in (-1, 0, 1))
+        rate_variance = self._scatter / self._count * (1 + 1 / max(ahead, 1 / self._count))
         spread = math.hypot(rate_variance**0.5, DRIFT * math.log(math.e + ahead))
         return Scenario(
             prior * evidence, middle, math.hypot(spread, middle - low), math.hypot(spread, high - middle)
@@ -123,6 +124,6 @@ class Trends:
         return math.log(max(rise, 1e-9) * self._span_mib)
 
 
-def _scatter(unexplained: float, legs: int) -> float:
-    """The variance of a leg's log rate about the fit, widened since the legs are few."""
-    return max(unexplained, 0) * (legs - 1) / (legs - 3) + MIN_SCATTER**2
+def _scatter(unexplained: float, intervals: int) -> float:
+    """The variance of an interval's log rate about the fit, widened since the intervals are few."""
+    return max(unexplained, 0) * (intervals - 1) / (intervals - 3) + MIN_SCATTER**2

@@ -40,7 +40,7 @@ def placement(settings: "PoolSettings", key: "KeyOptions | None" = None) -> Serv
 
 
 def predictor() -> Service:
-    from slicewise_predictor.shell import run
+    from slicewise_predictor.shell.service import run
 
     return "predictor", run
 

@@ -11,7 +11,7 @@ from slicewise.bus.protocol import Bus, Message, latest
 from slicewise.service import vitals
 from slicewise.service.runner import announce, stand_by
 from slicewise_predictor.core import PredictorCore
-from slicewise_predictor.feed import Feeder
+from slicewise_predictor.shell.feed import Feeder
 
 _GROUP = "predictor"
 """On Kafka, Faust names its group after the app."""
@@ -21,7 +21,7 @@ async def run(bus: Bus) -> None:
     await bus.create(topics.SHARED)
     vitals.own().lag = partial(bus.lag, topics.TELEMETRY.name, group=_GROUP)
     if is_kafka(bus.address):
-        from slicewise_predictor import faust_app
+        from slicewise_predictor.shell import faust_app
 
         await faust_app.run(bus)
     else:

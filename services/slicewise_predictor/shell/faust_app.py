@@ -19,8 +19,8 @@ from slicewise.bus.protocol import BATCH_RECORDS, Bus, Record
 from slicewise.errors import Unavailable
 from slicewise.service.runner import announce, first_of, log
 from slicewise_predictor.core import PredictorCore
-from slicewise_predictor.faust_batches import consume_in_batches
-from slicewise_predictor.feed import Feeder
+from slicewise_predictor.shell.faust_internals import consume_in_batches
+from slicewise_predictor.shell.feed import Feeder
 
 _NAME = "predictor"
 _STOP_TIMEOUT_S = 5

@@ -1,7 +1,8 @@
-"""Makes Faust hand over a partition's records a fetch at a time.
+"""All that we use of Faust beyond its public API: it hands over a partition's records a fetch at a time.
 
-Faust spends several tasks and turns of the event loop on each message, far more than a forecast costs.
-This overrides three private methods of its consumer, which is one reason why its version is pinned.
+Faust spends several tasks and turns of the event loop on each message, far more than a forecast costs. Its
+public `Stream.take` gathers messages only after that. So this overrides three private methods of its
+consumer, and pyproject.toml bounds its version. Check this file before raising that.
 """
 
 from dataclasses import replace

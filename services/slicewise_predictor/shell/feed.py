@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
-from slicewise.bus import topics
 from slicewise.bus.protocol import Bus, Record, publish
 from slicewise.errors import BadInput
 from slicewise.events.base import Event
 from slicewise.events.codec import Decoder
-from slicewise.events.telemetry import Outlook, Sample, Telemetry
+from slicewise.events.telemetry import Sample, Telemetry
 from slicewise.service.runner import set_aside
 from slicewise_predictor.core import PredictorCore
 
@@ -21,7 +20,6 @@ class Feeder:
 
     async def feed(self, core: PredictorCore, records: Iterable[Record]) -> None:
         outputs: list[Event] = []
-        outlooks: list[Outlook] = []
         for record in records:
             try:
                 event = _decode(record.value)
@@ -30,14 +28,12 @@ class Feeder:
                 outputs.append(set_aside(record, error))
                 continue
             if isinstance(event, Sample) and (outlook := core.outlook(event)):
-                outlooks.append(outlook)
+                outputs.append(outlook)
             # A send to a missing topic would be tried again for ever.
             if answers and not await self._exists(answers[0].route()[0]):
                 outputs.append(set_aside(record, BadInput(f"there is no pool {answers[0].pool!r} to tell")))
             else:
                 outputs += answers
-        if outlooks and await self._exists(topics.FORECASTS.name):
-            outputs += outlooks
         await publish(self._bus, outputs)
 
     async def _exists(self, topic: str) -> bool:
