@@ -29,7 +29,7 @@ def record(
     """Save a pool's state, inbox, commands and telemetry."""
     import asyncio
 
-    from slicewise.bus import open_bus
+    from slicewise.bus import open_bus, topics
     from slicewise.service.runner import first_of, interrupted
     from slicewise.units import parse_duration_s
     from slicewise_cli.pools import pool_name
@@ -52,6 +52,12 @@ def record(
                 finally:
                     if not out.tell():
                         file.unlink()
+            for topic in (topics.inbox(pool_name(pool)), topics.commands(pool_name(pool)), topics.TELEMETRY):
+                if past and await opened.is_trimmed(topic.name):
+                    tell(
+                        f"The start of {topic.name} is gone, so a replay will differ from what happened. "
+                        "For an exact one, record without --past."
+                    )
         return recorder.records
 
     try:
