@@ -11,6 +11,7 @@ _LIMITS = {
         ("Its levels of nesting", "slicewise.events.requests.MAX_NESTING"),
         ("Ids in its `after`", "slicewise.events.requests.MAX_DEPENDENCIES"),
         ("Its labels", "slicewise.events.requests.MAX_LABELS"),
+        ("Its `stop_grace`", "slicewise.events.requests.MAX_STOP_GRACE_S"),
         ("Jobs of an array", "slicewise.events.requests.MAX_ARRAY_JOBS"),
         ("An array's count times its request", "slicewise.events.requests.MAX_ARRAY_BYTES"),
         ("Any record on Kafka", "slicewise.bus.kafka.clients.MAX_RECORD_BYTES"),

@@ -27,6 +27,7 @@ def cannot(where, number=None, **fields):
         (cannot("pull", cause="refused"), "failed", None, "cannot pull the image x"),
         (cannot("container", cause="refused"), "failed", None, "cannot start a container of x: refused"),
         (cannot("log", errno.ENOSPC), "unplaced", None, "cannot write the log x"),
+        ({"exit_code": 0, "stop": {"outcome": "oom", "reason": "too large"}}, "oom", 137, "too large"),
         (
             {"exit_code": -9, "host_oom": True},
             "failed",

@@ -67,15 +67,18 @@ def _judge(
         return "lost", f"its supervisor on {place.node} was killed, or the node rebooted", None
     status, stop = result.get("exit_code", 0), result.get("stop")
     exit_code = status if status >= 0 else 128 - status
+    # A job that passed its emulated slice counts as killed, even if it ended before the signal came.
+    oom_code = exit_code or 128 + signal.SIGKILL
     if stop:
-        return stop["outcome"], stop["reason"], exit_code if "exit_code" in result else None
+        code = oom_code if stop["outcome"] == "oom" else exit_code
+        return stop["outcome"], stop["reason"], code if "exit_code" in result else None
     if "error" in result:
         return _start_failure(place.node, **result["error"])
     if "detached" in result:
         return "lost", f"the container runtime on {place.node} let go of it, so it was ended", None
     # A spike between two samples would have failed on a real GPU, so it fails here too.
     if place.emulated and peak_mib > assignment.limit_mib:
-        return "oom", over_limit(peak_mib, place, overflow), exit_code or 128 + signal.SIGKILL
+        return "oom", over_limit(peak_mib, place, overflow), oom_code
     if status == 0:
         return "succeeded", "it exited with status 0", 0
     if result.get("host_oom"):
