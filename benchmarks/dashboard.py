@@ -17,9 +17,9 @@ from playwright.sync_api import Page
 from benchmarks.report import SLICEWISE, print_markdown, spread_ms
 from slicewise.events.base import Event
 from slicewise.service.runner import configure_logging
-from tests.dashboard.browser import running_browser
-from tests.dashboard.made_up import Fleet, attempt, job, sample
-from tests.gateway.served import serving
+from tests.services.gateway.dashboard.browser import running_browser
+from tests.services.gateway.dashboard.made_up import Fleet, attempt, job, sample
+from tests.services.gateway.served import serving
 
 GPUS, JOBS, QUEUED = 1000, 100_000, 10_000
 VISITS, UPDATES = 5, 10

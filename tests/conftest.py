@@ -1,12 +1,12 @@
 import os
 import uuid
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.broker import NoBroker, running_broker
+from tests.paths import SHARED
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
@@ -51,10 +51,9 @@ def address(request, tmp_path):
 
 @pytest.fixture(scope="session")
 def shared():
-    folder = Path(__file__).parent.parent.parent / "shared"
-    if not folder.is_dir():
+    if not SHARED.is_dir():
         pytest.skip("../shared, with the public traces and the auditor, is absent")
-    return folder
+    return SHARED
 
 
 @pytest.fixture(scope="session")

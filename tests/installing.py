@@ -4,11 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 from tests.conftest import missing
-
-ROOT = Path(__file__).parent.parent
+from tests.paths import ROOT
 
 
 def install(requirement, folder):

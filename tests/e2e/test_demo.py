@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.installing import ROOT, install
+from tests.installing import install
+from tests.paths import ROOT
 
 
 def check_demo(command, folder):

@@ -3,13 +3,13 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.e2e.cluster import Cluster
+from tests.paths import ROOT
 
-GROWING = Path(__file__).parents[2] / "examples/growing.py"
+GROWING = ROOT / "examples/growing.py"
 BARE_PYTHON = [sys.executable, "-S"]
 
 

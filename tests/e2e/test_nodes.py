@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from tests.e2e.cluster import SCALE, Cluster, eventually, python
-from tests.gpu import double
-from tests.gpu.double import mps_control
+from tests.libs.gpu import double
+from tests.libs.gpu.double import mps_control
 
 IDLE_W, MAX_W = 42, 300
 NODES = ["--emulate", "2x2xV100-32GB", "--memory-scale", str(SCALE), "--mps", "--host-memory", "64GiB"]

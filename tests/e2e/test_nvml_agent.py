@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.cluster import Cluster, eventually, python
-from tests.gpu.double import Driver, environment
+from tests.libs.gpu.double import Driver, environment
 
 SHOW_DEVICE = python("import os; print(os.environ['CUDA_VISIBLE_DEVICES'])")
 

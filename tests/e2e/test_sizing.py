@@ -7,7 +7,7 @@ import pytest
 
 from tests.e2e.cluster import GROWS, SCALE, eventually, python
 from tests.e2e.test_jobs import SECRET
-from tests.estimate.configs import MISTRAL
+from tests.libs.estimate.configs import MISTRAL
 
 
 def test_a_real_out_of_memory_message_sets_the_next_size_in_one_step(cluster):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from slicewise.events import commands
 from slicewise_agent.core import AgentCore
 from slicewise_agent.core import instructions as local
-from tests.agent.test_core import FIRST, ME, header, kinds, seen, start
+from tests.services.agent.test_core import FIRST, ME, header, kinds, seen, start
 
 
 def cordoned(*slices):

@@ -6,8 +6,8 @@ from slicewise.events.inbox import AttemptEnded
 from slicewise.gpu.device import GpuError
 from slicewise_agent.core import AgentCore
 from slicewise_agent.core import instructions as local
-from tests.agent.test_core import FIRST, ME, cut, kinds, seen, start
-from tests.placement.rig import Rig
+from tests.services.agent.test_core import FIRST, ME, cut, kinds, seen, start
+from tests.services.placement.rig import Rig
 
 HOUR_S = 3600
 

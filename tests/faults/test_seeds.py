@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from slicewise_placement.handlers.feasibility import Feasibility
 from tests.faults.faults import FAULTS
 from tests.faults.injector import name_of
 from tests.faults.soak import run_seeds
+from tests.paths import ROOT
 
 SEEDS = range(200)
 RECOVERIES = [
@@ -64,7 +64,7 @@ def test_a_seed_replays_alike_in_any_process():
         subprocess.run(
             [sys.executable, "-m", "tests.faults", "--seed", "3"],
             env=os.environ | {"PYTHONHASHSEED": hash_seed},
-            cwd=Path(__file__).parents[2],
+            cwd=ROOT,
             capture_output=True,
             text=True,
             check=True,

@@ -1,1 +1,1 @@
-from tests.gpu.conftest import double_dir, install, mps_folder  # noqa: F401
+from tests.libs.gpu.conftest import double_dir, install, mps_folder  # noqa: F401

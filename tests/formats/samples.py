@@ -26,9 +26,9 @@ from slicewise.gpu.mps.gpu import share
 from slicewise.gpu.nvml.gpu import open_gpus
 from slicewise_placement.state import changelog
 from tests.e2e.cluster import Cluster, eventually
-from tests.gpu import double
-from tests.gpu.double import mps_control
-from tests.placement.rig import Rig
+from tests.libs.gpu import double
+from tests.libs.gpu.double import mps_control
+from tests.services.placement.rig import Rig
 
 try:
     from slicewise.events import schemas

@@ -25,7 +25,7 @@ from slicewise_placement.settings import PoolSettings
 from slicewise_predictor.core import PredictorCore
 from slicewise_sim.replay.from_file import ReplayOptions, replay_file
 from tests.formats.stored import contents, each
-from tests.gpu.double.boards import gpu_uuid
+from tests.libs.gpu.double.boards import gpu_uuid
 
 NEWER = {"version": 99}
 

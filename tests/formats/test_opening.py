@@ -30,7 +30,7 @@ from slicewise_sim.replay.from_file import ReplayOptions, replay_file
 from tests.e2e.cluster import Cluster, eventually
 from tests.formats import samples
 from tests.formats.stored import FIXTURES, each, lost
-from tests.gpu.double.boards import gpu_uuid
+from tests.libs.gpu.double.boards import gpu_uuid
 
 
 def lines(file):

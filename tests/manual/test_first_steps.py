@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 from slicewise.bus import default_state_folder
 from tests.e2e.cluster import Cluster, eventually
-from tests.manual.pages import ROOT, blocks
+from tests.manual.pages import blocks
+from tests.paths import ROOT
 
 
 @contextmanager

@@ -9,7 +9,8 @@ import typer
 
 from slicewise.events.codec import check_request, parse_request
 from slicewise_cli.main import app
-from tests.manual.pages import PAGES, ROOT, blocks, name_of, without_blocks
+from tests.manual.pages import PAGES, blocks, name_of, without_blocks
+from tests.paths import ROOT
 
 _SHELL_WORD = re.compile(r"[|&;()]+|[0-9]?[<>].*")
 

@@ -5,15 +5,15 @@ import re
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
 from tests.e2e.cluster import Cluster, eventually
+from tests.paths import ROOT
 
 hub = pytest.importorskip("huggingface_hub")
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 SMALLEST_SLICE_MIB = 4864
 # Keys and values, in distilgpt2's 6 layers of 768 floats, for the example's 64 texts of 160 tokens.
 CACHE_MIB = 2 * 6 * 768 * 4 * 64 * 160 / 2**20

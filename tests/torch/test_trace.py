@@ -11,7 +11,7 @@ from slicewise.estimate.config import Config
 from slicewise.estimate.families import FAMILIES
 from slicewise.estimate.shape import read_shape
 from slicewise.units import MIB
-from tests.estimate.command import run_command
+from tests.libs.estimate.command import run_command
 
 torch = pytest.importorskip("torch")
 nn = torch.nn

@@ -1,9 +1,0 @@
-import pytest
-
-from tests.agent.rig import open_folder
-
-
-@pytest.fixture
-def folder():
-    with open_folder() as folder:
-        yield folder

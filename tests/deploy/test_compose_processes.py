@@ -1,0 +1,60 @@
+"""The nearest thing to `docker compose up --scale predictor=3` without Docker: its commands, as processes."""
+
+import json
+import os
+import subprocess
+import sys
+
+from tests.broker import free_port
+from tests.deploy import scrapes
+from tests.deploy.deployment import compose_services
+from tests.e2e.cluster import Cluster, eventually
+
+SECRET = "not-for-any-log"
+
+
+def entries(cluster, name):
+    """Every whole line must be JSON."""
+    return [json.loads(line) for line in (cluster.folder / f"{name}.log").read_text().split("\n")[:-1]]
+
+
+def logged(cluster, name, event):
+    return eventually(lambda: [entry for entry in entries(cluster, name) if entry["event"] == event], 120)[0]
+
+
+def is_healthy(check, port):
+    code = check[-1].replace("7601", str(port))
+    return subprocess.run([sys.executable, *check[2:-1], code], capture_output=True).returncode == 0
+
+
+def test_a_job_runs_through_the_gateway_with_three_predictors(kafka_address, tmp_path):
+    services, gateway = compose_services(), f"127.0.0.1:{free_port()}"
+    services |= {f"predictor-{number}": services["predictor"] for number in (2, 3)}
+    here = {"0.0.0.0:7600": gateway, "/var/lib/slicewise": str(tmp_path / "state")}
+    here["/var/lib/slicewise/environment.key"] = str(tmp_path / "environment.key")
+    variables = {"SLICEWISE_METRICS": "0", "SLICEWISE_LOG_FORMAT": "json"}
+    # The image's user is not root.
+    variables["SLICEWISE_AGENT_ALLOW_ROOT"] = str(os.geteuid() == 0)
+    variables["SLICEWISE_AGENT_NO_LIMITS"] = "true"
+    with Cluster(kafka_address, tmp_path) as cluster:
+        for name, service in services.items():
+            command = [here.get(word, word) for word in service["command"]]
+            cluster.start(name, *command, env=service["environment"] | variables)
+        ports = {name: logged(cluster, name, "monitoring")["port"] for name in services}
+        for name, port in ports.items():
+            logged(cluster, name, "ready")
+            eventually(lambda: is_healthy(services[name]["healthcheck"]["test"], port))  # noqa: B023
+
+        token = cluster.cli("tenant", "add", "admin", "--operator").stdout.strip()
+        user = {"SLICEWISE_BUS": f"http://{gateway}", "SLICEWISE_TOKEN": token}
+        job = ["--id", "one", "--workdir", "/tmp", "--export", f"KEY={SECRET}", "--", "sleep", "0.3"]
+        done = cluster.cli("submit", "--wait", *job, env=user)
+        assert done.returncode == 0, done.stderr
+
+        for name, event in (("admission", "admitted"), ("agent", "starting"), ("placement", "succeeded")):
+            assert logged(cluster, name, event)["job"] == "default/admin/one"
+        assert SECRET not in cluster.service_logs() and token not in cluster.service_logs()
+        assert scrapes.value(ports["placement"], "slicewise_jobs_ended_total", state="succeeded") == 1
+        for name in ("admission", "predictor-3"):
+            eventually(lambda: scrapes.value(ports[name], "slicewise_consumer_lag") == 0)  # noqa: B023
+        assert all(process.poll() is None for process in cluster.processes.values())
