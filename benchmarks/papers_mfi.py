@@ -53,7 +53,7 @@ def gpu_first(baseline: str, search: SliceSearch) -> Choice | None:
     return Choice((gpu,), free[-1 if baseline in ("best-fit", "worst-fit") else 0]) if free else None
 
 
-GPU_FIRST = {f"{name}, GPU first": Policy(partial(gpu_first, name), passing="free") for name in _RANKS}
+GPU_FIRST = {f"{name}, GPU first": Policy(partial(gpu_first, name), overtaking="free") for name in _RANKS}
 POLICIES = ("mfi", *GPU_FIRST, *_RANKS, "default")
 
 

@@ -11,7 +11,9 @@ SLICEWISE = str(Path(sys.executable).with_name("slicewise"))
 
 def data_folder() -> Path:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument(
+        "--data", type=Path, required=True, help="the folder that docs/benchmarks.md describes"
+    )
     folder: Path = parser.parse_args().data
     return folder
 

@@ -9,15 +9,15 @@ from benchmarks import overflow
 from benchmarks.report import data_folder, print_markdown
 from slicewise.events.base import Terms, digest
 from slicewise.gpu.cluster import parse_cluster
+from slicewise_placement.plugins import POLICIES, SIZINGS
 from slicewise_placement.settings import PoolSettings
 from slicewise_sim.engine.modelled import ModelledJob
 from slicewise_sim.engine.simulation import Scenario, Simulation
 from slicewise_sim.readers.variability import read_slowdowns
 from slicewise_sim.readers.workload import read_workload
 
-SLICE_POLICIES = "default first-fit round-robin best-fit worst-fit static mfi scheme-a scheme-b"
-GANG_POLICIES = "default packed random pm-first pal"
-SIZINGS = "default linear oom-retry declared whole-gpu"
+SLICE_POLICIES = ["default", *(name for name, policy in POLICIES.items() if policy.choose_slice)]
+GANG_POLICIES = ["default", *(name for name, policy in POLICIES.items() if policy.choose_gpus)]
 _Run = tuple[str, Scenario, list[ModelledJob]]
 
 
@@ -30,7 +30,7 @@ def slice_runs(data: Path) -> Iterator[_Run]:
     cluster = parse_cluster("6x4xA100-80GB")
     for mix in ("uniform", "small", "big", "bimodal"):
         jobs = first_jobs(data, f"mig-{mix}", 400, checkpoints=mix != "small")
-        for policy in SLICE_POLICIES.split():
+        for policy in SLICE_POLICIES:
             scenario = Scenario(cluster, PoolSettings(policy=policy), reject_when_full=mix != "big")
             yield f"mig-{mix}, {policy}", scenario, jobs
     jobs = first_jobs(data, "mig-uniform", 400)
@@ -44,7 +44,7 @@ def sizing_runs(data: Path) -> Iterator[_Run]:
     cluster = parse_cluster("4xA100-80GB")
     for name in ("light", "compute", "declared"):
         jobs = first_jobs(data, f"sizing-{name}", 60)
-        for sizing in SIZINGS.split():
+        for sizing in SIZINGS:
             yield f"sizing-{name}, {sizing}", Scenario(cluster, PoolSettings(sizing=sizing)), jobs
         yield f"sizing-{name}, early", Scenario(cluster, PoolSettings(restart="early")), jobs
     for declared in (True, False):
@@ -59,7 +59,7 @@ def sizing_runs(data: Path) -> Iterator[_Run]:
 def gang_runs(data: Path) -> Iterator[_Run]:
     cluster, jobs = parse_cluster("16x4xV100-32GB"), first_jobs(data, "philly-3", 100)
     scenario = Scenario(cluster, slowdowns=read_slowdowns(data / "variability/v100-runs-3.csv", cluster))
-    for policy in GANG_POLICIES.split():
+    for policy in GANG_POLICIES:
         for order, restart_s in (("default", 30), ("fifo", 0), ("las", 30)):
             pool = PoolSettings(policy=policy, order=order)
             yield f"philly-3, {policy}, {order}", replace(scenario, pool=pool, restart_s=restart_s), jobs

@@ -10,8 +10,8 @@ from typing import Any
 
 from slicewise.events import inbox
 from slicewise.events.base import Event
-from slicewise_placement.cluster.cluster import Cluster, within_reach
-from slicewise_placement.cluster.fit import Fit
+from slicewise_placement.cluster.candidates import CandidateFinder
+from slicewise_placement.cluster.cluster import Cluster, possible_profiles
 from slicewise_placement.cluster.nodes import Nodes
 from slicewise_placement.cluster.speeds import Speeds
 from slicewise_placement.handlers import idleness
@@ -35,13 +35,13 @@ from slicewise_placement.jobs.move_budget import MoveBudget
 from slicewise_placement.jobs.plans import Plan
 from slicewise_placement.jobs.transitions import Jobs
 from slicewise_placement.policies import Policy
-from slicewise_placement.queue.causes import Causes
 from slicewise_placement.queue.dependencies import Dependencies, oldest_first
-from slicewise_placement.queue.limits import Limits
+from slicewise_placement.queue.limits import TenantLimits
 from slicewise_placement.queue.order import Order, strictest
 from slicewise_placement.queue.preemptible import PreemptibleJobs
 from slicewise_placement.queue.recent import Recent
 from slicewise_placement.queue.tenants import Tenants
+from slicewise_placement.queue.wait_reasons import WaitReasons
 from slicewise_placement.queue.waiting import Waiting
 from slicewise_placement.queue.yielding import Yielding
 from slicewise_placement.rebalance.defragmentation import Defragmentation
@@ -153,30 +153,39 @@ class PlacementCore:
         found += [
             (each.expires_s, "speed", gpu) for gpu, known in store.speeds.items() for each in known.values()
         ]
-        found += [(marker.expires_s, "marker", key) for key, marker in store.markers.items()]
+        found += [(marker.expires_s, "marker", key) for key, marker in store.early_cancels.items()]
         found += [(workload.expires_s, "workload", key) for key, workload in store.workloads.items()]
         self.clock.deadlines = [(due_s, subject, key) for due_s, subject, key in found if due_s is not None]
         heapq.heapify(self.clock.deadlines)
 
     def _make_indexes(self) -> None:
         settings, store, meta, clock = self.settings, self.store, self.store.meta, self.clock
-        order, reach = self.rules.order, self.rules.policy.reach
-        self.cluster = cluster = Cluster((lambda gpu: reach(gpu, settings.layout)) if reach else within_reach)
-        self.fit = fit = Fit(cluster, fixed_layouts=bool(reach))
+        order, allowed_profiles = self.rules.order, self.rules.policy.allowed_profiles
+        self.cluster = cluster = Cluster(
+            (lambda gpu: allowed_profiles(gpu, settings.layout)) if allowed_profiles else possible_profiles
+        )
+        self.candidates_for = candidates_for = CandidateFinder(cluster, fixed_layouts=bool(allowed_profiles))
         self.nodes = Nodes(settings.pool, store.nodes, store.gpus, cluster, self._outbox)
         self.speeds = Speeds(store.speeds, cluster)
-        self.waiting = waiting = Waiting(order.rank, fit)
+        self.waiting = waiting = Waiting(order.rank, candidates_for)
         self.tenants = tenants = Tenants(store.tenants, clock, waiting)
         preemptible, dependencies = PreemptibleJobs(), Dependencies(store.jobs)
-        self.limits = limits = Limits(meta, clock, cluster, fit, order, tenants, waiting, preemptible)
+        self.limits = limits = TenantLimits(
+            meta, clock, cluster, candidates_for, order, tenants, waiting, preemptible
+        )
         self.index = JobIndex(settings, meta, clock, cluster, tenants, waiting, preemptible, dependencies)
         self.views = Views(
-            settings.pool, meta, fit, order, cluster, self.nodes, self.speeds, self.index.on_node
+            settings.pool, meta, candidates_for, order, cluster, self.nodes, self.speeds, self.index.on_node
         )
-        self._sizing = self.rules.sizing(settings, fit, limits, store.workloads, store.history)
-        commands, causes = Commands(settings, self.nodes), Causes(fit, store.nodes, limits)
+        self._sizing = self.rules.sizing(settings, candidates_for, limits, store.workloads, store.history)
+        commands, wait_reasons = (
+            Commands(settings, self.nodes),
+            WaitReasons(candidates_for, store.nodes, limits),
+        )
         recent = Recent(meta, cluster, waiting)
-        self.jobs = Jobs(store.jobs, meta, clock, cluster, self.index, commands, causes, self._sizing, recent)
+        self.jobs = Jobs(
+            store.jobs, meta, clock, cluster, self.index, commands, wait_reasons, self._sizing, recent
+        )
 
     def _make_planners(self) -> None:
         meta, clock, policy, limits = self.store.meta, self.clock, self.rules.policy, self.limits
@@ -188,13 +197,13 @@ class PlacementCore:
                 self._make_scheduler(replace(policy, choose_slice=policy.choose_slice_again))
             )
         search, on_whole_gpus = self._schedulers[0].search, limits.preemptible.movable_on_whole_gpus
-        self._moves = self.rules.moves(meta, clock, self.fit, search, budget, on_whole_gpus)
+        self._moves = self.rules.moves(meta, clock, self.candidates_for, search, budget, on_whole_gpus)
         self._speedups = Speedups(self.nodes, limits, search, self._sizing)
 
     def _make_scheduler(self, policy: Policy) -> Scheduler:
-        clock, fit, limits, order, on_node = (
+        clock, candidates_for, limits, order, on_node = (
             self.clock,
-            self.fit,
+            self.candidates_for,
             self.limits,
             self.rules.order,
             self.index.on_node,
@@ -202,22 +211,22 @@ class PlacementCore:
         yielding = Yielding(self.settings, clock, order, limits)
         search = Search(self.settings, self.cluster, self.speeds, limits, policy, self.jobs.recent)
         overflow = OverflowSearch(
-            search, fit, Nearest(clock, search, yielding, on_node), self.waiting, self._sizing
+            search, candidates_for, Nearest(clock, search, yielding, on_node), self.waiting, self._sizing
         )
         room_makers = (
-            Defragmentation(clock, fit, limits, search, self._budget, limits.preemptible.movable),
+            Defragmentation(clock, candidates_for, limits, search, self._budget, limits.preemptible.movable),
             Preemption(clock, limits.preemptible, yielding, Victims(search, limits, on_node)),
         )
-        passing = strictest(order.passing, policy.passing)
+        overtaking = strictest(order.overtaking, policy.overtaking)
         return Scheduler(
             self.store.meta,
             clock,
             self.waiting,
             limits,
-            self.jobs.causes,
+            self.jobs.wait_reasons,
             search,
             overflow,
-            passing,
+            overtaking,
             room_makers,
         )
 
@@ -230,7 +239,7 @@ class PlacementCore:
             self.index.on_node,
         )
         self._feasibility = feasibility = Feasibility(jobs, sizing, overflow)
-        self._retention = retention = Retention(jobs, store.workloads, store.markers, store.watermarks)
+        self._retention = retention = Retention(jobs, store.workloads, store.early_cancels, store.watermarks)
         learning = Learning(clock, store.workloads, self.waiting, sizing, feasibility)
         outcomes = Outcomes(jobs, applier, sizing, feasibility)
         attempts = Attempts(jobs, nodes, on_node, learning, outcomes)
@@ -240,7 +249,7 @@ class PlacementCore:
         )
         at_once = self._schedulers[0] if self._moves.may_start_at_once() else None
         intake = Intake(self.settings, outbox, jobs, sizing, feasibility, retention, at_once, applier)
-        standings = Standings(self.limits, jobs.causes, overflow.search, sizing, on_node)
+        standings = Standings(self.limits, jobs.wait_reasons, overflow.search, sizing, on_node)
         control = Control(outbox, jobs, self.limits, attempts, feasibility, retention, standings)
         forecasts = Forecasts(jobs, nodes, sizing, learning)
         self._variability = Variability(clock, outbox, self.speeds, store.history, jobs, learning)

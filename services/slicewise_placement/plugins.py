@@ -37,6 +37,11 @@ def rules_for(settings: PoolSettings) -> Rules:
     name = settings.policy
     if name not in POLICIES and name not in _installed():
         raise BadInput(f"unknown --policy {name[:40]!r}; {suggest(name, policy_names())}")
+    if name in POLICIES and name in _installed():
+        raise BadInput(
+            f"the installed policy {name} ({_installed()[name].value}) has the name of a built-in one; "
+            "rename its entry point"
+        )
     for option, value, known in (("--sizing", settings.sizing, SIZINGS), ("--order", settings.order, ORDERS)):
         if value not in known:
             raise BadInput(f"unknown {option} {value[:40]!r}; {suggest(value, known)}")

@@ -7,8 +7,8 @@ from typing import Literal
 from slicewise.events.inbox import GpuReport
 from slicewise.events.status import GpuStatus, Job, Node, SliceStatus, Tenant, Workload
 from slicewise.gpu.geometry import UNDIVIDED, Slice
+from slicewise_placement.cluster.candidates import CandidateFinder
 from slicewise_placement.cluster.cluster import Cluster
-from slicewise_placement.cluster.fit import Fit
 from slicewise_placement.cluster.nodes import Nodes, stray_key
 from slicewise_placement.cluster.speeds import SLOW, Speeds
 from slicewise_placement.jobs.index import OnNode
@@ -36,7 +36,7 @@ _User = tuple[str, float | None]
 class Views:
     pool: str
     meta: Meta
-    fit: Fit
+    candidates_for: CandidateFinder
     order: Order
     cluster: Cluster
     nodes: Nodes
@@ -75,7 +75,7 @@ class Views:
             array=spec.member_of.array if spec.member_of else None,
             standing=job.standing,
             rank=self.order.rank(job) if type(job.phase) is Queued else (),
-            wanted_gpus=self.fit(job.need).gpu_share if type(job.phase) is Queued else 0,
+            wanted_gpus=self.candidates_for(job.need).gpu_share if type(job.phase) is Queued else 0,
             image=spec.image,
             declared_mib=spec.need.memory_mib or None,
         )

@@ -7,8 +7,7 @@ from slicewise.errors import Unavailable
 from slicewise.events.base import Event
 from slicewise.events.inbox import Leaving
 from slicewise.events.redact import rejection
-from slicewise_agent.core import AgentCore
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import AgentCore, instructions
 from slicewise_agent.core.activity import Windows
 from slicewise_agent.node import gpu_actions
 from slicewise_agent.node.journal import next_incarnation
@@ -65,7 +64,7 @@ class Agent(Service):
         node = self._node
         self.offset = len(self.world.bus.topics[self.reads])
         node.incarnation = next_incarnation(node.incarnation, self._above, node.wall_s)
-        self.identity = local.Identity(
+        self.identity = instructions.Identity(
             POOL, node.name, f"journal-{node.journals}", node.incarnation, node.may_switch_mig, host=node.host
         )
         adopted = [entry.assignment for entry in node.journal.values()]
@@ -76,7 +75,7 @@ class Agent(Service):
         for key, entry in node.journal.items():
             self._dispatcher.journalled(key, entry)
             if entry.started_s is None:
-                entry.exited = local.Exited(key, "unplaced", "the agent stopped first", node.wall_s)
+                entry.exited = instructions.Exited(key, "unplaced", "the agent stopped first", node.wall_s)
             elif not entry.exited:
                 self.world.happened("a running attempt is adopted", key)
             self.notice(key)
@@ -110,7 +109,7 @@ class Agent(Service):
 
     def start_task(self, instruction):
         random = self.world.random
-        if isinstance(instruction, local.Launch):
+        if isinstance(instruction, instructions.Launch):
             self.later(random.choice([0, 0, 0, 3]) * random.random(), self._launch, instruction)
         else:
             self._gpu_calls.append(instruction)
@@ -132,7 +131,7 @@ class Agent(Service):
                 self._dispatcher.handle(process.measure())
         for gpu in self._node.gpus.values():
             self._dispatcher.handle(gpu_actions.observe(gpu))
-        self._dispatcher.handle(local.HeartbeatDue())
+        self._dispatcher.handle(instructions.HeartbeatDue())
 
     def _answers(self, uuid):
         return self._node.gpus[uuid].lost_until_s <= self.world.now_s
@@ -142,7 +141,7 @@ class Agent(Service):
             return
         if entry.started_s is not None and key not in self._told_started:
             self._told_started.add(key)
-            self._dispatcher.handle(local.Launched(key, entry.started_s))
+            self._dispatcher.handle(instructions.Launched(key, entry.started_s))
         if entry.exited:
             self._told_ended.add(key)
             self._dispatcher.handle(entry.exited)
@@ -175,7 +174,7 @@ class Agent(Service):
     def _call_driver(self):
         """None if that killed the agent."""
         order = self._gpu_calls.popleft()
-        if isinstance(order, local.Uncordon):
+        if isinstance(order, instructions.Uncordon):
             self.world.happened("a cordon is lifted", gpu := self._node.gpus[order.gpu])
             gpu.cordoned = False
             return gpu_actions.observe(gpu)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from slicewise.events.inbox import HostReport
 from slicewise.gpu.device import Load
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import instructions
 from tests.faults.agent import Agent
 from tests.faults.gpu import FaultyGpu
 
@@ -14,10 +14,10 @@ class Entry:
     """An attempt's folder in the journal, and the execution through which the agent stops it."""
 
     node: "Node"
-    assignment: local.Assignment
+    assignment: instructions.Assignment
     started_s: float | None = None
-    halt: local.Halt | None = None
-    exited: local.Exited | None = None
+    halt: instructions.Halt | None = None
+    exited: instructions.Exited | None = None
 
     def stop(self, halt):
         self.halt = halt
@@ -110,7 +110,7 @@ class Process:
         if (halt := self._entry.halt) and outcome != "lost":
             outcome, reason = halt.outcome, halt.reason
         del self.node.processes[self.key]
-        self._entry.exited = local.Exited(
+        self._entry.exited = instructions.Exited(
             self.key, outcome, reason, self.node.wall_s, exit_code, self._used_mib()
         )
         self._world.trace.say(self.node.name, f"{self} ends: {outcome}")
@@ -120,9 +120,9 @@ class Process:
     def measure(self):
         elapsed_s, use = self._world.now_s - self._began_s, self._job.utilisation
         loads = (Load(use, use, clock=0.9 / self._slowdown),) * len(self.place.gpus)
-        steps = local.Steps(elapsed_s / self._slowdown, self.node.wall_s)
+        steps = instructions.Steps(elapsed_s / self._slowdown, self.node.wall_s)
         progress = elapsed_s / self._length_s if self._job.growth_mib else None
-        return local.Measured(self.key, self._used_mib(), use, progress, loads=loads, steps=steps)
+        return instructions.Measured(self.key, self._used_mib(), use, progress, loads=loads, steps=steps)
 
     def _used_mib(self):
         share = min(1, (self._world.now_s - self._began_s) / self._length_s)

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from slicewise.events import commands
-from slicewise_agent.core import AgentCore
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import AgentCore, instructions
 from tests.services.agent.test_core import FIRST, ME, header, kinds, seen, start
 
 
@@ -20,10 +19,10 @@ def test_nothing_launches_on_a_cordoned_gpu_until_it_is_resumed():
     (ended,) = core.handle(start(1), 0)
     assert (ended.outcome, ended.reason) == ("unplaced", "Xid 79")
 
-    assert core.handle(commands.Uncordon(**header(2), gpu="gpu"), 0) == [local.Uncordon("gpu")]
+    assert core.handle(commands.Uncordon(**header(2), gpu="gpu"), 0) == [instructions.Uncordon("gpu")]
     (changed,) = core.handle(seen(FIRST), 0)
     assert not changed.gpu.cordoned
-    assert kinds(core.handle(start(3), 0)) == [local.Launch]
+    assert kinds(core.handle(start(3), 0)) == [instructions.Launch]
 
 
 def test_a_resume_of_an_unknown_gpu_does_nothing():

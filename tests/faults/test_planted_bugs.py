@@ -15,9 +15,9 @@ from slicewise_placement.handlers.membership import Membership
 from slicewise_placement.handlers.outcomes import Outcomes
 from slicewise_placement.handlers.retention import Retention
 from slicewise_placement.jobs.transitions import Jobs
-from slicewise_placement.queue.causes import Causes
-from slicewise_placement.queue.limits import Limits
+from slicewise_placement.queue.limits import TenantLimits
 from slicewise_placement.queue.tenants import Tenants
+from slicewise_placement.queue.wait_reasons import WaitReasons
 from slicewise_placement.state import changelog
 from slicewise_placement.state.store import Store
 from tests.faults import faults, placement
@@ -138,13 +138,13 @@ def _unless(*codes):
 
 @caught_by("within-limit")
 def the_limit_is_skipped(wrap):
-    wrap(Limits, "why_barred", _unless("tenant-limit", "over-tenant-limit"))
+    wrap(TenantLimits, "why_barred", _unless("tenant-limit", "over-tenant-limit"))
 
 
 @caught_by("within-quota")
 def every_job_may_borrow(wrap):
-    wrap(Limits, "why_barred", _unless("quota"))
-    wrap(Limits, "may_take_more_gpus", lambda *_: True)
+    wrap(TenantLimits, "why_barred", _unless("quota"))
+    wrap(TenantLimits, "may_take_more_gpus", lambda *_: True)
 
 
 @caught_by("lost-only-when-silent")
@@ -202,7 +202,7 @@ def a_tenant_is_never_discharged(wrap):
 
 @caught_by("every-state-has-a-reason")
 def a_wait_has_no_reason(wrap):
-    wrap(Causes, "why_queued", lambda *_: Reason("", ""))
+    wrap(WaitReasons, "why_queued", lambda *_: Reason("", ""))
 
 
 @caught_by("env-stays-private")

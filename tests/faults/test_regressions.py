@@ -4,8 +4,7 @@ import pytest
 
 from slicewise.events.inbox import AttemptEnded
 from slicewise.gpu.device import GpuError
-from slicewise_agent.core import AgentCore
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import AgentCore, instructions
 from tests.services.agent.test_core import FIRST, ME, cut, kinds, seen, start
 from tests.services.placement.rig import Rig
 
@@ -15,7 +14,7 @@ HOUR_S = 3600
 def test_a_gpus_rest_is_no_longer_for_a_clock_that_is_set_back():
     core = AgentCore(ME, [seen()])
     core.handle(cut(1, FIRST), HOUR_S)
-    (changed,) = core.handle(local.Repartitioned(seen(), "no room"), HOUR_S)
+    (changed,) = core.handle(instructions.Repartitioned(seen(), "no room"), HOUR_S)
     assert "no room" in changed.gpu.problem
     assert core.handle(seen(), 0) == []
     (changed,) = core.handle(seen(), 3)
@@ -25,12 +24,12 @@ def test_a_gpus_rest_is_no_longer_for_a_clock_that_is_set_back():
 def test_samples_and_repeated_exits_go_on_when_the_clock_is_set_back():
     core = AgentCore(ME, [seen(FIRST)])
     core.handle(start(1), HOUR_S)
-    core.handle(local.Launched("key-0", HOUR_S), HOUR_S)
-    samples = [core.handle(local.Measured("key-0", 100), now_s)[0] for now_s in (HOUR_S + 5, 0, 2)]
+    core.handle(instructions.Launched("key-0", HOUR_S), HOUR_S)
+    samples = [core.handle(instructions.Measured("key-0", 100), now_s)[0] for now_s in (HOUR_S + 5, 0, 2)]
     assert [sample.elapsed_s for sample in samples] == [5, 5, 7]
-    core.handle(local.Exited("key-0", "failed", "it crashed", 2), 2)
-    core.handle(local.HeartbeatDue(), -HOUR_S)
-    assert AttemptEnded in kinds(core.handle(local.HeartbeatDue(), 31 - HOUR_S))
+    core.handle(instructions.Exited("key-0", "failed", "it crashed", 2), 2)
+    core.handle(instructions.HeartbeatDue(), -HOUR_S)
+    assert AttemptEnded in kinds(core.handle(instructions.HeartbeatDue(), 31 - HOUR_S))
 
 
 def does_not_answer():
@@ -49,7 +48,9 @@ def test_jobs_wait_for_a_gpu_that_does_not_answer_for_a_while(agent_restarts):
     rig.exit("first", settle=False)
     rig.check_invariants = lambda: None
     gpu.inspect = does_not_answer
-    node.reincarnate() if agent_restarts else node.handle(local.GpuSeen(gpu.uuid, 1, True, None, "no answer"))
+    node.reincarnate() if agent_restarts else node.handle(
+        instructions.GpuSeen(gpu.uuid, 1, True, None, "no answer")
+    )
     rig.wait(20)
     assert (rig.job("second").state, bool(rig.node().gpus[1].problem)) == ("queued", True)
     del gpu.inspect

@@ -9,6 +9,7 @@ import typer
 
 from slicewise.events.codec import check_request, parse_request
 from slicewise_cli.main import app
+from slicewise_placement.plugins import POLICIES
 from tests.manual.pages import PAGES, blocks, name_of, without_blocks
 from tests.paths import ROOT
 
@@ -75,3 +76,11 @@ def test_the_sample_requests_are_valid():
     [(_, code)] = blocks((ROOT / "docs/producing.md").read_text(), "json")
     kinds = {check_request(parse_request(line.encode())).type for line in code.splitlines()}
     assert {"submit", "cancel", "drain"} <= kinds
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_every_policy_is_in_a_table_of_the_manual(policy):
+    lines = [
+        line for page in ("placement", "gangs") for line in (ROOT / f"docs/{page}.md").read_text().split("\n")
+    ]
+    assert any(f"`{policy}`" in line.split("|")[1] for line in lines if line.startswith("|"))

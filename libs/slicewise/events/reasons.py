@@ -2,7 +2,8 @@
 
 Every sentence that placement says is made here. To add a reason, add a `Code` and call it with its fields.
 A field whose name ends in `_mib` or `_s` is worded as a size or a time. `because` is another reason, whose
-code it takes, and `detail` is free text, which stays in the sentence alone.
+code it takes, and `detail` is free text, which stays in the sentence alone. A call must give every field that
+the sentence names, and may give more for programs.
 """
 
 from dataclasses import dataclass, field

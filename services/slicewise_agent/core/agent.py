@@ -17,13 +17,13 @@ from slicewise.events.inbox import (
 )
 from slicewise.events.telemetry import Sample, SamplesEnded
 from slicewise.gpu.geometry import Slice
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import instructions
 from slicewise_agent.core.activity import ActivityTracker, Windows
 from slicewise_agent.core.exits import over_limit
 from slicewise_agent.core.gpu_tracker import GpuTracker
 from slicewise_agent.core.usage import Usage
 
-Output = Event | local.Instruction
+Output = Event | instructions.Instruction
 
 _REPEAT_EXIT_S = 30
 _NEW_FOR_S = 60
@@ -33,7 +33,7 @@ _CHANGE_SHARE = 0.005
 
 @dataclass(slots=True)
 class _Live:
-    assignment: local.Assignment
+    assignment: instructions.Assignment
     slice: Slice
     gpus: list[GpuTracker]
     """Those on which it holds the slice."""
@@ -64,9 +64,9 @@ class AgentCore:
 
     def __init__(
         self,
-        identity: local.Identity,
-        gpus: Iterable[local.GpuSeen],
-        adopted: Iterable[local.Assignment] = (),
+        identity: instructions.Identity,
+        gpus: Iterable[instructions.GpuSeen],
+        adopted: Iterable[instructions.Assignment] = (),
         windows: Windows | None = None,
     ) -> None:
         self._me = identity
@@ -78,7 +78,7 @@ class AgentCore:
         self._waiting: dict[str, _WaitingStart] = {}
         self._unacknowledged: dict[str, tuple[AttemptEnded, float]] = {}
 
-    def _track(self, seen: local.GpuSeen) -> GpuTracker:
+    def _track(self, seen: instructions.GpuSeen) -> GpuTracker:
         holders = [live for live in self._live.values() if seen.uuid in live.assignment.place.gpus]
         gpu = GpuTracker(self._me, seen, [live.slice for live in holders])
         for live in holders:
@@ -98,7 +98,7 @@ class AgentCore:
             host=self._me.host,
         )
 
-    def handle(self, event: commands.Command | local.Observation, now_s: float) -> list[Output]:
+    def handle(self, event: commands.Command | instructions.Observation, now_s: float) -> list[Output]:
         """`now_s` is by the node's clock. If that is set back, the core's time goes on from where it was."""
         if now_s < self._clock_s:
             self._set_back_s += self._clock_s - now_s
@@ -109,11 +109,11 @@ class AgentCore:
         if command.node != self._me.node or command.incarnation != self._me.incarnation:
             return []
         if command.type == "resync":
-            return [local.Reincarnate(command.above, "placement asked for the inventory")]
+            return [instructions.Reincarnate(command.above, "placement asked for the inventory")]
         if command.sequence <= self._sequence:
             return []
         if command.sequence > self._sequence + 1:
-            return [local.Reincarnate(self._me.incarnation, "a command went missing")]
+            return [instructions.Reincarnate(self._me.incarnation, "a command went missing")]
         self._sequence = command.sequence
         if command.type == "start":
             return self._start(command, now_s)
@@ -122,13 +122,17 @@ class AgentCore:
         if command.type == "stop":
             return self._stop(command, now_s)
         if command.type == "uncordon":
-            return [local.Uncordon(command.gpu)] if command.gpu in self._gpus else []
+            return [instructions.Uncordon(command.gpu)] if command.gpu in self._gpus else []
         key = command.attempt.key
-        return [local.Forget(key)] if self._unacknowledged.pop(key, None) else []
+        return [instructions.Forget(key)] if self._unacknowledged.pop(key, None) else []
 
     def _repartition(self, command: commands.Repartition) -> list[Output]:
         if command.gpu not in self._gpus:
-            return [local.Reincarnate(self._me.incarnation, f"placement named an unknown GPU, {command.gpu}")]
+            return [
+                instructions.Reincarnate(
+                    self._me.incarnation, f"placement named an unknown GPU, {command.gpu}"
+                )
+            ]
         gpu = self._gpus[command.gpu]
         if gpu.repartitioning:
             # Each names a whole layout, so the latest replaces any that has not begun.
@@ -136,9 +140,9 @@ class AgentCore:
             return []
         gpu.repartitioning = command
         # A job that has not opened its device yet is invisible to the driver, so it is guarded here.
-        return [local.ApplyLayout(command.gpu, command.layout, frozenset(gpu.occupied))]
+        return [instructions.ApplyLayout(command.gpu, command.layout, frozenset(gpu.occupied))]
 
-    def _repartitioned(self, event: local.Repartitioned, now_s: float) -> list[Output]:
+    def _repartitioned(self, event: instructions.Repartitioned, now_s: float) -> list[Output]:
         gpu = self._gpus[event.seen.uuid]
         gpu.finish_repartition(event.error, now_s)
         gpu.update(event.seen, now_s)
@@ -154,7 +158,7 @@ class AgentCore:
             outputs += self._repartition(following)
         return outputs
 
-    def _seen(self, seen: local.GpuSeen, now_s: float) -> list[Output]:
+    def _seen(self, seen: instructions.GpuSeen, now_s: float) -> list[Output]:
         gpu = self._gpus[seen.uuid]
         if gpu.repartitioning:
             return []
@@ -185,13 +189,13 @@ class AgentCore:
             if problem := gpu.why_unusable(slice_):
                 return self._not_started(start, problem, now_s)
             gpus.append(gpu)
-        assignment = local.Assignment(start.attempt, start.place, (), start.watch, start.overflow)
+        assignment = instructions.Assignment(start.attempt, start.place, (), start.watch, start.overflow)
         for gpu in gpus:
             found = gpu.occupy(slice_)
             assignment.devices += (found.device,)
             assignment.variables += found.variables
         self._live[start.attempt.key] = _Live(assignment, slice_, gpus, Usage())
-        return [local.Launch(assignment, start)]
+        return [instructions.Launch(assignment, start)]
 
     def _stop(self, stop: commands.Stop, now_s: float) -> list[Output]:
         key = stop.attempt.key
@@ -199,14 +203,14 @@ class AgentCore:
             return self._not_started(self._waiting.pop(key).start, stop.reason, now_s)
         if key not in self._live:
             return []
-        return [local.Halt(key, stop.outcome, stop.reason, stop.grace_s, stop.checkpoint, stop.signal)]
+        return [instructions.Halt(key, stop.outcome, stop.reason, stop.grace_s, stop.checkpoint, stop.signal)]
 
     def _not_started(self, start: commands.Start, reason: str, now_s: float) -> list[Output]:
-        assignment = local.Assignment(start.attempt, start.place, ())
+        assignment = instructions.Assignment(start.attempt, start.place, ())
         self._live[start.attempt.key] = _Live(assignment, start.place.slice, [], Usage())
-        return self._exited(local.Exited(start.attempt.key, "unplaced", reason, self._clock_s), now_s)
+        return self._exited(instructions.Exited(start.attempt.key, "unplaced", reason, self._clock_s), now_s)
 
-    def _launched(self, event: local.Launched, now_s: float) -> list[Output]:
+    def _launched(self, event: instructions.Launched, now_s: float) -> list[Output]:
         live = self._live[event.key]
         live.started_s, live.log_file = event.started_s, event.log_file
         live.began_s = min(now_s, event.started_s + self._set_back_s)
@@ -220,7 +224,7 @@ class AgentCore:
             )
         ]
 
-    def _measured(self, event: local.Measured, now_s: float) -> list[Output]:
+    def _measured(self, event: instructions.Measured, now_s: float) -> list[Output]:
         live = self._live[event.key]
         assignment, place = live.assignment, live.assignment.place
         elapsed_s = now_s - (now_s if live.began_s is None else live.began_s)
@@ -231,14 +235,14 @@ class AgentCore:
         if place.emulated and event.used_mib > assignment.limit_mib and not live.halting:
             live.halting = True
             reason = over_limit(event.used_mib, place, assignment.overflow)
-            return [local.Halt(event.key, "oom", reason, grace_s=0)]
+            return [instructions.Halt(event.key, "oom", reason, grace_s=0)]
         due = elapsed_s < _NEW_FOR_S or now_s - live.sent_s >= _STEADY_EVERY_S
         if not due and abs(event.used_mib - live.sent_mib) < _CHANGE_SHARE * place.memory_mib:
             return []
         live.sent_s, live.sent_mib = now_s, event.used_mib
         return [self._sample(live, event, elapsed_s)]
 
-    def _sample(self, live: _Live, event: local.Measured, elapsed_s: float) -> Sample:
+    def _sample(self, live: _Live, event: instructions.Measured, elapsed_s: float) -> Sample:
         assignment, watch = live.assignment, live.assignment.watch
         if watch and (horizon_s := live.usage.horizon_s):
             watch = replace(watch, horizon_s=horizon_s)
@@ -255,7 +259,7 @@ class AgentCore:
             gpu_power_w=live.gpus[0].power_w if live.gpus else None,
         )
 
-    def _exited(self, event: local.Exited, now_s: float) -> list[Output]:
+    def _exited(self, event: instructions.Exited, now_s: float) -> list[Output]:
         live = self._live.pop(event.key)
         for gpu in live.gpus:
             gpu.occupied.remove(live.slice)
@@ -282,7 +286,7 @@ class AgentCore:
             return [ended]
         return [ended, SamplesEnded(pool=self._me.pool, attempt=live.assignment.attempt)]
 
-    def _heartbeat(self, _: local.HeartbeatDue, now_s: float) -> list[Output]:
+    def _heartbeat(self, _: instructions.HeartbeatDue, now_s: float) -> list[Output]:
         overdue = [
             ended for ended, sent_s in self._unacknowledged.values() if now_s - sent_s >= _REPEAT_EXIT_S
         ]
@@ -320,10 +324,10 @@ class AgentCore:
 
 
 _OBSERVERS: dict[type, Callable[[AgentCore, Any, float], list[Output]]] = {
-    local.Measured: AgentCore._measured,
-    local.Launched: AgentCore._launched,
-    local.Exited: AgentCore._exited,
-    local.Repartitioned: AgentCore._repartitioned,
-    local.GpuSeen: AgentCore._seen,
-    local.HeartbeatDue: AgentCore._heartbeat,
+    instructions.Measured: AgentCore._measured,
+    instructions.Launched: AgentCore._launched,
+    instructions.Exited: AgentCore._exited,
+    instructions.Repartitioned: AgentCore._repartitioned,
+    instructions.GpuSeen: AgentCore._seen,
+    instructions.HeartbeatDue: AgentCore._heartbeat,
 }

@@ -19,8 +19,7 @@ from slicewise.gpu.cordons import Cordons
 from slicewise.gpu.device import Gpu
 from slicewise.sealing import KeyPair
 from slicewise.service.runner import announce, log, set_aside
-from slicewise_agent.core import AgentCore
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import AgentCore, instructions
 from slicewise_agent.executor.base import Execution, Executor
 from slicewise_agent.executor.container import ContainerExecutor
 from slicewise_agent.executor.process import ProcessExecutor
@@ -77,7 +76,7 @@ class Agent:
                 self._last_known_incarnation = first.above
             raise first from None
 
-    async def observe(self, uuid: str) -> local.GpuSeen:
+    async def observe(self, uuid: str) -> instructions.GpuSeen:
         """A full disk shows as a problem of every GPU, so that jobs wait or go elsewhere."""
         seen = await self.gpus.observe(uuid)
         if seen.state and not seen.state.problem and (shortage := self.journal.disk_shortage()):
@@ -93,7 +92,7 @@ class _Incarnation:
     reject = staticmethod(set_aside)
 
     def __init__(
-        self, agent: Agent, number: int, bus: Bus, accounts: Accounts, seen: list[local.GpuSeen]
+        self, agent: Agent, number: int, bus: Bus, accounts: Accounts, seen: list[instructions.GpuSeen]
     ) -> None:
         self._agent = agent
         self._bus = bus
@@ -101,7 +100,7 @@ class _Incarnation:
         self._key_pair = KeyPair()
         """Each incarnation has its own, and only in memory, so the commands on the bus are soon of no use."""
         settings = agent.settings
-        self._identity = local.Identity(
+        self._identity = instructions.Identity(
             settings.pool,
             settings.node,
             agent.journal.id,
@@ -132,13 +131,15 @@ class _Incarnation:
     def wake_sender(self) -> None:
         self._has_events.set()
 
-    def start_task(self, instruction: local.ApplyLayout | local.Uncordon | local.Launch) -> None:
+    def start_task(
+        self, instruction: instructions.ApplyLayout | instructions.Uncordon | instructions.Launch
+    ) -> None:
         match instruction:
-            case local.ApplyLayout():
+            case instructions.ApplyLayout():
                 self._tasks.create_task(self._repartition(instruction))
-            case local.Uncordon():
+            case instructions.Uncordon():
                 self._tasks.create_task(self._uncordon(instruction.gpu))
-            case local.Launch():
+            case instructions.Launch():
                 self._tasks.create_task(self._launch(instruction))
 
     def forget(self, key: str) -> None:
@@ -182,14 +183,14 @@ class _Incarnation:
         while True:
             await asyncio.sleep(self._agent.settings.heartbeat_s)
             trim_ballast(self._agent.journal.state_folder)
-            self._dispatcher.handle(local.HeartbeatDue())
+            self._dispatcher.handle(instructions.HeartbeatDue())
 
     async def _watch_gpu(self, uuid: str) -> None:
         while True:
             await asyncio.sleep(self._agent.settings.heartbeat_s)
             self._dispatcher.handle(await self._agent.observe(uuid))
 
-    async def _repartition(self, order: local.ApplyLayout) -> None:
+    async def _repartition(self, order: instructions.ApplyLayout) -> None:
         done = await self._agent.gpus.repartition(order, self._identity)
         if done.error:
             log.warning("repartition failed", gpu=done.seen.index, cause=done.error)
@@ -201,7 +202,7 @@ class _Incarnation:
     async def _uncordon(self, uuid: str) -> None:
         self._dispatcher.handle(await self._agent.gpus.uncordon(uuid))
 
-    async def _launch(self, launch: local.Launch) -> None:
+    async def _launch(self, launch: instructions.Launch) -> None:
         attempt = launch.assignment.attempt
         try:
             entry, execution = await self._start(launch)
@@ -214,7 +215,7 @@ class _Incarnation:
             log.info("starting", job=attempt.job, attempt=attempt.number, place=str(launch.assignment.place))
             await self._monitor(entry, execution)
 
-    async def _start(self, launch: local.Launch) -> tuple[Entry, Execution]:
+    async def _start(self, launch: instructions.Launch) -> tuple[Entry, Execution]:
         agent, attempt = self._agent, launch.assignment.attempt
         tenant = tenant_of(attempt.job)
         user = await self._accounts.user_of(tenant, agent.settings)

@@ -8,8 +8,7 @@ from slicewise.errors import BadInput, Unavailable
 from slicewise.events.base import Event, Outcome
 from slicewise.events.codec import Decoder
 from slicewise.events.commands import Command
-from slicewise_agent.core import AgentCore
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import AgentCore, instructions
 
 _STALE_AFTER_S = 20
 """Less than the time after which placement gives a node up, and may start its jobs elsewhere."""
@@ -25,7 +24,7 @@ class IncarnationOver(Unavailable):
 
 
 class Stoppable(Protocol):
-    def stop(self, halt: local.Halt) -> None: ...
+    def stop(self, halt: instructions.Halt) -> None: ...
 
 
 class Io(Protocol):
@@ -36,7 +35,9 @@ class Io(Protocol):
     def wake_sender(self) -> None:
         """There are events for `take_events`."""
 
-    def start_task(self, instruction: local.ApplyLayout | local.Uncordon | local.Launch) -> None:
+    def start_task(
+        self, instruction: instructions.ApplyLayout | instructions.Uncordon | instructions.Launch
+    ) -> None:
         """In the background. What comes of it is passed to `handle`."""
 
     def forget(self, key: str) -> None:
@@ -50,7 +51,7 @@ class Dispatcher:
         self._core = core
         self._io = io
         self._journalled: dict[str, Stoppable] = {}
-        self._early_halts: dict[str, local.Halt] = {}
+        self._early_halts: dict[str, instructions.Halt] = {}
         """Of attempts that are not in the journal yet."""
         self._outbox: list[Event] = [core.inventory()]
         self._last_read_s = io.wall_s(), io.monotonic_s()
@@ -70,20 +71,20 @@ class Dispatcher:
             else:
                 self.handle(command)
 
-    def handle(self, event: Command | local.Observation) -> None:
+    def handle(self, event: Command | instructions.Observation) -> None:
         for output in self._core.handle(event, self._io.wall_s()):
             match output:
                 case Event():
                     self._post(output)
-                case local.Halt() if output.key in self._journalled:
+                case instructions.Halt() if output.key in self._journalled:
                     self._journalled[output.key].stop(output)
-                case local.Halt():
+                case instructions.Halt():
                     self._early_halts[output.key] = output
-                case local.Forget():
+                case instructions.Forget():
                     self._journalled.pop(output.key, None)
                     self._early_halts.pop(output.key, None)
                     self._io.forget(output.key)
-                case local.Reincarnate():
+                case instructions.Reincarnate():
                     raise IncarnationOver(output.reason, output.above)
                 case _:
                     self._io.start_task(output)
@@ -97,7 +98,7 @@ class Dispatcher:
     def not_started(self, key: str, error: BadInput | Unavailable) -> None:
         """`BadInput` means that the job cannot run as it is, and `Unavailable` that it may elsewhere."""
         outcome: Outcome = "failed" if isinstance(error, BadInput) else "unplaced"
-        self.handle(local.Exited(key, outcome, str(error), self._io.wall_s()))
+        self.handle(instructions.Exited(key, outcome, str(error), self._io.wall_s()))
 
     def take_events(self) -> list[Event]:
         """Publish each batch before taking the next, since the heartbeat's digest relies on their order."""

@@ -1,4 +1,4 @@
-"""Published policies, sizings and orders, to compare the default with. The core knows none of them."""
+"""Every policy, sizing and order but the default, to compare it with. The core knows none of them."""
 
 from slicewise_placement.baselines import (
     best_fit,

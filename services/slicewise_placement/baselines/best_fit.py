@@ -1,6 +1,6 @@
 """The fullest GPU with a legal start."""
 
-from slicewise_placement.cluster.fit import Option
+from slicewise_placement.cluster.candidates import Option
 from slicewise_placement.policies.base import Policy
 from slicewise_placement.policies.scoring import Cost, by_cost
 

@@ -1,7 +1,7 @@
 """Minimum fragmentation increment: take the GPU and start that strand the fewest future slices."""
 
 from slicewise.gpu.geometry import GpuModel
-from slicewise_placement.cluster.fit import Option
+from slicewise_placement.cluster.candidates import Option
 from slicewise_placement.policies.base import Policy
 from slicewise_placement.policies.scoring import Cost, by_cost
 

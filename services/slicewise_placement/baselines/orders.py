@@ -7,7 +7,7 @@ _FIRST_LEVEL_GPU_S = 3600
 
 
 class Fifo(Order):
-    passing = "never"
+    overtaking = "never"
     by_fair_share = preempts = False
 
     def rank(self, job: JobRecord) -> Rank:
@@ -17,7 +17,7 @@ class Fifo(Order):
 class LeastAttainedService(Order):
     """Tiresias's queues: a job sinks to the next whenever its service has doubled."""
 
-    passing = "free"
+    overtaking = "free"
     by_fair_share = False
 
     def rank(self, job: JobRecord) -> Rank:

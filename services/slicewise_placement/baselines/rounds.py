@@ -29,7 +29,7 @@ class Rounds(Moves):
         placements = {}
         with self.search.cluster.suppose(without=allocations) as change:
             for job in self.in_order(jobs):
-                if not (found := self.search.find(job, self.fit(job.need).options)):
+                if not (found := self.search.find(job, self.candidates_for(job.need).options)):
                     return {}
                 placements[job] = found
                 change(job.key, allocation_for(job, found.places))

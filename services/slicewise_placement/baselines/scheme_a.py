@@ -21,4 +21,4 @@ def choose(search: SliceSearch, *, spares_awaited: bool = True) -> Choice | None
 
 
 # The job that a GPU was spared for may turn out unable to take it.
-POLICY = Policy(choose, passing="free", choose_slice_again=partial(choose, spares_awaited=False))
+POLICY = Policy(choose, overtaking="free", choose_slice_again=partial(choose, spares_awaited=False))

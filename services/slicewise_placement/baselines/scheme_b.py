@@ -3,7 +3,7 @@
 from functools import cache
 
 from slicewise.gpu.geometry import GpuModel
-from slicewise_placement.cluster.fit import Option
+from slicewise_placement.cluster.candidates import Option
 from slicewise_placement.policies.base import Choice, Policy, SliceSearch
 from slicewise_placement.policies.scoring import Cost, by_cost
 
@@ -33,4 +33,4 @@ def choose(search: SliceSearch) -> Choice:
     return search.idle_slice("it is an idle slice that fits tightly") or _cut_one(search)
 
 
-POLICY = Policy(choose, passing="never")
+POLICY = Policy(choose, overtaking="never")

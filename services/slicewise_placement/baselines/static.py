@@ -6,7 +6,7 @@ from functools import lru_cache
 from slicewise.events.inbox import GpuReport
 from slicewise.gpu.geometry import UNDIVIDED, GpuModel, Profile, Slice
 from slicewise_placement.baselines import first_fit
-from slicewise_placement.cluster.cluster import within_reach
+from slicewise_placement.cluster.cluster import possible_profiles
 from slicewise_placement.policies.base import Choice, Policy, SliceSearch
 from slicewise_placement.policies.layouts import arranged
 
@@ -19,9 +19,9 @@ def parse_layouts(text: str) -> list[tuple[str, ...]]:
     return [tuple(names) for names in layouts if names]
 
 
-def reach(report: GpuReport, text: str) -> tuple[Profile, ...]:
+def allowed_profiles(report: GpuReport, text: str) -> tuple[Profile, ...]:
     """The operator's layouts that suit the model; else the slices that the GPU has; else a mix."""
-    model, possible = report.model, within_reach(report)
+    model, possible = report.model, possible_profiles(report)
     if not model or possible in ((), (model.whole,)):
         return possible
     given = _given(model, text)
@@ -58,4 +58,4 @@ def _mix(model: GpuModel) -> list[tuple[Slice, ...]]:
     return [layout for wanted in (names, (largest.name,)) if (layout := arranged(model, wanted))]
 
 
-POLICY = Policy(choose, passing="free", reach=reach)
+POLICY = Policy(choose, overtaking="free", allowed_profiles=allowed_profiles)

@@ -31,7 +31,7 @@ def allocation_for(job: JobRecord, places: Places, overflow: Overflow | None = N
     return Allocation(places, host.cpus if host else 0, host_mib, job.preemptible)
 
 
-def within_reach(report: GpuReport) -> tuple[Profile, ...]:
+def possible_profiles(report: GpuReport) -> tuple[Profile, ...]:
     if report.model is None or report.observe_only:
         return ()
     if report.may_switch_mig:
@@ -40,8 +40,10 @@ def within_reach(report: GpuReport) -> tuple[Profile, ...]:
 
 
 class Cluster:
-    def __init__(self, reach: Callable[[GpuReport], tuple[Profile, ...]] = within_reach) -> None:
-        self._reach = reach
+    def __init__(
+        self, allowed_profiles: Callable[[GpuReport], tuple[Profile, ...]] = possible_profiles
+    ) -> None:
+        self._allowed_profiles = allowed_profiles
         self._groups: dict[tuple[GpuModel, tuple[Profile, ...]], GpuGroup] = {}
         self._renumbered_version = 0
         self.hardware_version = 0
@@ -86,7 +88,7 @@ class Cluster:
 
     def put(self, node: str, report: GpuReport, *, reachable: bool) -> None:
         gpu = self.gpu(node, report.uuid)
-        profiles = self._reach(report)
+        profiles = self._allowed_profiles(report)
         if not gpu or not _same_hardware(gpu, report, profiles):
             self.remove(node, report.uuid)
             gpu = self._join(node, report, profiles)

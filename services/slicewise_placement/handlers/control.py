@@ -10,7 +10,7 @@ from slicewise_placement.handlers.attempts import Attempts
 from slicewise_placement.handlers.feasibility import Feasibility
 from slicewise_placement.handlers.retention import Retention
 from slicewise_placement.jobs.transitions import Jobs
-from slicewise_placement.queue.limits import Limits
+from slicewise_placement.queue.limits import TenantLimits
 from slicewise_placement.schedule.standing import Standings
 from slicewise_placement.state.outbox import Outbox
 from slicewise_placement.state.phases import Stopping
@@ -22,7 +22,7 @@ from slicewise_placement.state.values import changed
 class Control:
     outbox: Outbox
     jobs: Jobs
-    limits: Limits
+    limits: TenantLimits
     attempts: Attempts
     feasibility: Feasibility
     retention: Retention
@@ -66,7 +66,7 @@ class Control:
         self.feasibility.size_to_what_is_allowed()
         for job in self.limits.waiting:
             if job.reason.code in reasons.BY_TENANTS_TERMS or self.limits.why_barred(job):
-                self.jobs.explain_wait(job, self.jobs.causes.why_queued(job))
+                self.jobs.explain_wait(job, self.jobs.wait_reasons.why_queued(job))
 
     def _reprioritise(self, job: JobRecord, priority: int, as_tenant: bool) -> None:
         if not as_tenant:

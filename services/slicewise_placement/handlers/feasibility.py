@@ -24,7 +24,7 @@ class Feasibility:
         """A job that only overflowing lets run is changed to that end."""
         if job.spec.oversubscribe and (never := self.overflow_largest(job, job.need.memory_mib)):
             return never
-        return shortfall.why_never(self.overflow.search, job, self.sizing.fit(job.need))
+        return shortfall.why_never(self.overflow.search, job, self.sizing.candidates_for(job.need))
 
     def overflow_largest(self, job: JobRecord, footprint_mib: int) -> Reason | None:
         """For a job that no GPU holds. Gives the reason if it cannot run by overflowing either."""
@@ -37,11 +37,11 @@ class Feasibility:
         return None
 
     def size_again(self, jobs: Iterable[JobRecord]) -> None:
-        fit = self.sizing.fit
+        candidates_for = self.sizing.candidates_for
         for job in jobs:
             if type(job.phase) in (Queued, Blocked) and not job.footprint_mib:
                 need, reason = self.sizing.next_need(job)
-                if fit(need).options != fit(job.need).options:
+                if candidates_for(need).options != candidates_for(job.need).options:
                     self.jobs.resize(job, need, "size", reason)
 
     def size_to_what_is_allowed(self) -> None:

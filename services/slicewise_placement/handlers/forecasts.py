@@ -55,9 +55,13 @@ class Forecasts:
         return job if job and job.live and job.live.attempt.key == attempt.key else None
 
     def _ask_for_more(self, job: JobRecord, event: Forecast) -> None:
-        place, wanted_mib, fit = job.current.attempt.place, self.sizing.forecast_mib(event), self.sizing.fit
+        place, wanted_mib, candidates_for = (
+            job.current.attempt.place,
+            self.sizing.forecast_mib(event),
+            self.sizing.candidates_for,
+        )
         need = self.sizing.larger_need(job, place, wanted_mib)
-        if need and not (job.outgrowing and fit(need).options == fit(job.need).options):
+        if need and not (job.outgrowing and candidates_for(need).options == candidates_for(job.need).options):
             needed_mib = max(wanted_mib, need.memory_mib)
             reason = reasons.FORECAST(detail=event.reason, needed_mib=needed_mib, slice_mib=place.memory_mib)
             self.jobs.resize(job, need, "restart", reason)

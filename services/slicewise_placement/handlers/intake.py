@@ -48,7 +48,7 @@ class Intake:
             return job
         need, sized = self.sizing.first_need(job)
         self.jobs.resize(job, need, "size", sized)
-        if self.retention.markers and self.retention.was_cancelled(job):
+        if self.retention.early_cancels and self.retention.was_cancelled(job):
             self.jobs.finish(job, "cancelled", reasons.CANCELLED())
         elif never := self.feasibility.why_never(job):
             estimated = reasons.ESTIMATE_TOO_LARGE(detail=sized, because=never)
@@ -64,16 +64,21 @@ class Intake:
             self.jobs.finish(job, "rejected", reasons.INVALID(detail=event.reason))
 
     def _accept(self, job: JobRecord, blocked: Blocked | None) -> None:
-        workload, fits = self.sizing.workloads.get(job.workload_key), self.sizing.fit(job.need)
+        workload, candidates = (
+            self.sizing.workloads.get(job.workload_key),
+            self.sizing.candidates_for(job.need),
+        )
         if job_class := job.spec.job_class or (workload and workload.job_class):
             job.job_class = job_class
         if expected_gpu_s := duration.expected_gpu_s(job, workload):
             job.expected_gpu_s = expected_gpu_s
-        self.jobs.recent.count(fits)
+        self.jobs.recent.count(candidates)
         if job.tenant not in self.tenants.records:
             self.tenants.up_to_now(job.tenant)
         at_once = (
-            self.scheduler and not (blocked or job.spec.hold) and self.scheduler.place_at_once(job, fits)
+            self.scheduler
+            and not (blocked or job.spec.hold)
+            and self.scheduler.place_at_once(job, candidates)
         )
         if at_once:
             self.applier.take(job, at_once)

@@ -91,15 +91,19 @@ class Learning:
             pool.limit_shares = _with(pool.limit_shares, [min(1, duration_s / job.spec.time_limit_s)])
         room_mib = attempt.limit_mib if paged else attempt.place.memory_mib
         history.add_run(workload, Run(needed_mib, room_mib, attempt.place.compute_share, duration_s))
-        by_place = self.sizing.fit(asked).smallest_mib if asked.profile or asked.gpus else 0
+        by_place = self.sizing.candidates_for(asked).smallest_mib if asked.profile or asked.gpus else 0
         workload.declared_mib = asked.memory_mib or by_place
 
     def _advice(self, workload: WorkloadRecord) -> object:
         """What the workload's jobs would be offered. While that stays the same, none need be looked at."""
         if not self.waiting.has_workload(workload.key):
             return None
-        need = learned_need(self.sizing.fit, Need(), workload)
-        return self.sizing.fit(need).options, min(workload.runs, TRIM_AFTER_RUNS), bool(need.memory_mib)
+        need = learned_need(self.sizing.candidates_for, Need(), workload)
+        return (
+            self.sizing.candidates_for(need).options,
+            min(workload.runs, TRIM_AFTER_RUNS),
+            bool(need.memory_mib),
+        )
 
 
 def _with(values: tuple[float, ...], more: Iterable[float]) -> tuple[float, ...]:

@@ -86,7 +86,7 @@ class Membership:
         if self.cluster.hardware_version != version_before and waiting:
             jobs.meta.review_s = jobs.clock.now_s + _SETTLE_S
             for job in waiting:
-                if not job.live and jobs.causes.why_queued(job) != job.reason:
+                if not job.live and jobs.wait_reasons.why_queued(job) != job.reason:
                     jobs.requeue(job)
                 else:
                     waiting.add(job)

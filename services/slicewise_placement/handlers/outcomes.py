@@ -27,16 +27,21 @@ class Outcomes:
     feasibility: Feasibility
 
     def close(self, job: JobRecord, ending: Ending) -> None:
-        order, outcome = job.phase if type(job.phase) is Stopping else None, ending.outcome
+        stopping, outcome = job.phase if type(job.phase) is Stopping else None, ending.outcome
         # A gang's members may take each other down while they stop.
-        if order and order.outcome == "restarted" and order.live.attempt.peers and outcome == "failed":
+        if (
+            stopping
+            and stopping.outcome == "restarted"
+            and stopping.live.attempt.peers
+            and outcome == "failed"
+        ):
             outcome = "restarted"
-        cause = order.cause if order and order.outcome == outcome else ""
+        cause = stopping.cause if stopping and stopping.outcome == outcome else ""
         self.jobs.close_attempt(job, outcome, cause)
         if outcome == "succeeded":
             self.jobs.finish(job, "succeeded", ending.reason)
-        elif order and order.outcome == "cancelled":
-            self.jobs.finish(job, "cancelled", order.reason)
+        elif stopping and stopping.outcome == "cancelled":
+            self.jobs.finish(job, "cancelled", stopping.reason)
         elif outcome == "unplaced":
             self._false_start(job, ending.reason)
         elif outcome == "oom":
@@ -102,7 +107,9 @@ class Outcomes:
             ending.needed_mib, job.need.memory_mib, attempt.limit_mib + 1 if attempt.overflow else 0
         )
         if need := self.sizing.larger_need(job, attempt.place, wanted_mib, crashed=True):
-            reason = reasons.NEEDS_MORE_MEMORY(because=ending.reason, size=self.sizing.fit(need).description)
+            reason = reasons.NEEDS_MORE_MEMORY(
+                because=ending.reason, size=self.sizing.candidates_for(need).description
+            )
             self.jobs.resize(job, need, "restart", reason)
         elif never := self._why_no_more_overflow(job, math.ceil(max(wanted_mib, 1.25 * attempt.limit_mib))):
             self.jobs.finish(job, "failed", reasons.CANNOT_GROW(detail=ending.reason, because=never))

@@ -8,7 +8,7 @@ from slicewise.events.base import tenant_of
 from slicewise.events.inbox import Admitted, JobSpec, Refused
 from slicewise_placement.jobs.transitions import Jobs
 from slicewise_placement.state.phases import Ended
-from slicewise_placement.state.records import CancelMarker, JobRecord, Watermark, WorkloadRecord
+from slicewise_placement.state.records import EarlyCancel, JobRecord, Watermark, WorkloadRecord
 from slicewise_placement.state.store import Table
 
 KEEP_MARKER_S = 3600
@@ -20,14 +20,14 @@ _SLACK = 1.05
 class Retention:
     jobs: Jobs
     workloads: Table[WorkloadRecord]
-    markers: Table[CancelMarker]
+    early_cancels: Table[EarlyCancel]
     watermarks: Table[Watermark]
 
     def enforce(self, most: int) -> bool:
         """Of finished jobs, of workloads and of markers, `most` each are kept. Says whether any went."""
         jobs = self.jobs.records
         if (
-            max(len(jobs) - self.jobs.index.unfinished, len(self.workloads), len(self.markers))
+            max(len(jobs) - self.jobs.index.unfinished, len(self.workloads), len(self.early_cancels))
             <= most * _SLACK
         ):
             return False
@@ -40,25 +40,25 @@ class Retention:
         ):
             del self.workloads[key]
         for key in _surplus(
-            ((each.expires_s, tenant_of(key), key) for key, each in self.markers.items()), most
+            ((each.expires_s, tenant_of(key), key) for key, each in self.early_cancels.items()), most
         ):
-            del self.markers[key]
+            del self.early_cancels[key]
         return True
 
     def mark_cancelled(self, key: str) -> None:
         """The job, or more of the array, may still be on its way."""
-        self.markers[key] = marker = CancelMarker(self.jobs.clock.now_s + KEEP_MARKER_S)
+        self.early_cancels[key] = marker = EarlyCancel(self.jobs.clock.now_s + KEEP_MARKER_S)
         self.jobs.clock.remind(marker.expires_s, "marker", key)
 
     def was_cancelled(self, job: JobRecord) -> bool:
-        if job.key in self.markers:
-            del self.markers[job.key]
+        if job.key in self.early_cancels:
+            del self.early_cancels[job.key]
             return True
-        return bool(job.spec.member_of and job.sibling_key(job.spec.member_of.array) in self.markers)
+        return bool(job.spec.member_of and job.sibling_key(job.spec.member_of.array) in self.early_cancels)
 
     def marker_due(self, key: str, due_s: float) -> None:
-        if (marker := self.markers.get(key)) and marker.expires_s == due_s:
-            del self.markers[key]
+        if (marker := self.early_cancels.get(key)) and marker.expires_s == due_s:
+            del self.early_cancels[key]
 
     def workload_due(self, key: str, due_s: float) -> None:
         if (expires_s := self.workloads[key].expires_s) > due_s:

@@ -71,9 +71,9 @@ class Thrashing:
 
     def _ways(self, job: JobRecord, slowdown: float) -> tuple[Way, Way]:
         """Staying, and restarting on a slice of its need."""
-        overflow, fits = self.overflow, self.sizing.fit(job.need)
+        overflow, candidates = self.overflow, self.sizing.candidates_for(job.need)
         with self.jobs.cluster.suppose(without=[job.current.attempt.key]):
-            wait_s = 0 if overflow.find_holding(job, fits.options) else overflow.expected_wait_s(job)
+            wait_s = 0 if overflow.find_holding(job, candidates.options) else overflow.expected_wait_s(job)
         # Both at full speed.
         done_s = duration.elapsed_s(job, self.jobs.clock.now_s) / (1 if job.usual_steps_per_s else slowdown)
         left_s = duration.remaining_s(
@@ -82,5 +82,7 @@ class Thrashing:
         again_s = restart.end_after_s(self.sizing.settings, job, done_s, left_s)
         return (
             overflow.way(job, f"overflowing ({slowdown:.2f} times slower)", job.gpu_share, left_s * slowdown),
-            overflow.way(job, f"restarting on {fits.description}", fits.gpu_share, again_s, wait_s),
+            overflow.way(
+                job, f"restarting on {candidates.description}", candidates.gpu_share, again_s, wait_s
+            ),
         )

@@ -22,7 +22,7 @@ from slicewise_placement.jobs.plans import (
 )
 from slicewise_placement.jobs.transitions import Jobs
 from slicewise_placement.queue.dependencies import oldest_first
-from slicewise_placement.queue.limits import Limits
+from slicewise_placement.queue.limits import TenantLimits
 from slicewise_placement.state.phases import Claim, Claimed, Placement, Queued
 from slicewise_placement.state.records import JobRecord
 from slicewise_placement.state.values import changed
@@ -34,7 +34,7 @@ class Applier:
     index: JobIndex
     cluster: Cluster
     nodes: Nodes
-    limits: Limits
+    limits: TenantLimits
     budget: MoveBudget
 
     def apply(self, plan: Plan) -> None:

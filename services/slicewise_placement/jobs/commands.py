@@ -42,22 +42,22 @@ class Commands:
                 host_memory_mib=host.memory_mib if host else 0,
             )
 
-    def stop(self, job: JobRecord, order: Stopping, only_node: str | None = None) -> None:
+    def stop(self, job: JobRecord, stopping: Stopping, only_node: str | None = None) -> None:
         # A gang that has lost a member cannot save its state.
-        may_save = order.outcome != "cancelled" and not order.live.failure
+        may_save = stopping.outcome != "cancelled" and not stopping.live.failure
         checkpoint = job.spec.checkpoints and may_save
         grace_s = self.settings.checkpoint_grace_s if checkpoint else self.settings.stop_grace_s
         if may_save and job.spec.stop_grace_s:
-            grace_s = min(job.spec.stop_grace_s, _MAX_GRACE_S.get(order.cause, job.spec.stop_grace_s))
-        for member, place in order.live.members.items():
+            grace_s = min(job.spec.stop_grace_s, _MAX_GRACE_S.get(stopping.cause, job.spec.stop_grace_s))
+        for member, place in stopping.live.members.items():
             if only_node in (None, place.node):
                 self.nodes.send(
                     place.node,
                     Stop,
-                    attempt=job.ref(order.live.attempt, member),
-                    outcome=order.outcome,
-                    reason=order.reason.text,
-                    cause=order.cause,
+                    attempt=job.ref(stopping.live.attempt, member),
+                    outcome=stopping.outcome,
+                    reason=stopping.reason.text,
+                    cause=stopping.cause,
                     checkpoint=checkpoint,
                     signal=job.spec.stop_signal if may_save else None,
                     grace_s=grace_s,

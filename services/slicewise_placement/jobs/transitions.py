@@ -10,9 +10,9 @@ from slicewise.events.status import Attempt, Decision, DecisionKind, JobState
 from slicewise_placement.cluster.cluster import Cluster, describe
 from slicewise_placement.jobs.commands import Commands
 from slicewise_placement.jobs.index import JobIndex
-from slicewise_placement.queue.causes import Causes, why_blocked
 from slicewise_placement.queue.dependencies import unmet_of
 from slicewise_placement.queue.recent import Recent
+from slicewise_placement.queue.wait_reasons import WaitReasons, why_blocked
 from slicewise_placement.sizing.base import Sizing
 from slicewise_placement.state.clock import Clock
 from slicewise_placement.state.phases import (
@@ -45,7 +45,7 @@ class Jobs:
     cluster: Cluster
     index: JobIndex
     commands: Commands
-    causes: Causes
+    wait_reasons: WaitReasons
     sizing: Sizing
     recent: Recent
 
@@ -87,7 +87,7 @@ class Jobs:
         shown = running_reason(job.current)
         if reason:
             shown = reasons.OUTGROWING(
-                place=describe(job.current.attempt.places), because=self.causes.why_queued(job)
+                place=describe(job.current.attempt.places), because=self.wait_reasons.why_queued(job)
             )
         self._move(job, changed(job.phase, outgrowing=reason), shown)
 
@@ -108,7 +108,7 @@ class Jobs:
         blocked = blocked or (job.phase if type(job.phase) is Blocked else Blocked())
         if type(job.phase) not in (Queued, Claimed):
             job.queued_s = self.clock.now_s
-            if self.cluster.gpus and not self.causes.fit(job.need).options:
+            if self.cluster.gpus and not self.wait_reasons.candidates_for(job.need).options:
                 # The hardware changed while it was away.
                 self.meta.review_s = self.meta.review_s or self.clock.now_s + 1
         if reason := why_blocked(job, blocked, self.clock.now_s):
@@ -120,7 +120,7 @@ class Jobs:
         """Nothing keeps it out, and its wait so far counts."""
         self._move(job, job.phase if type(job.phase) is Queued else Queued())
         # Only now, since a claim that it has given up no longer counts against its tenant.
-        job.reason, job.standing = self.causes.why_queued(job), None
+        job.reason, job.standing = self.wait_reasons.why_queued(job), None
 
     def claim(self, job: JobRecord, claim: Claim, reason: Reason | None) -> None:
         self._move(job, Claimed(claim, self.cluster.gpu_share(claim.placement.places)), reason)
@@ -128,7 +128,7 @@ class Jobs:
     def start(self, job: JobRecord, placement: Placement) -> None:
         meta, places, first = self.meta, placement.places, placement.places[0]
         if job.history:
-            self.recent.count(self.causes.fit(job.need))
+            self.recent.count(self.wait_reasons.candidates_for(job.need))
         key = f"{meta.epoch}-{meta.next_serial()}"
         attempt = Attempt(len(job.history) + 1, key, first, peers=places[1:], overflow=placement.overflow)
         expected_s = self.sizing.expected_s(job, first)
@@ -152,9 +152,9 @@ class Jobs:
     def stop(
         self, job: JobRecord, outcome: Outcome, reason: Reason, cause: str = "", claim: Claim | None = None
     ) -> None:
-        order = Stopping(job.current, outcome, reason, cause, claim)
-        self.commands.stop(job, order)
-        self._move(job, order, reasons.STOPPING(because=reason))
+        stopping = Stopping(job.current, outcome, reason, cause, claim)
+        self.commands.stop(job, stopping)
+        self._move(job, stopping, reasons.STOPPING(because=reason))
 
     def close_attempt(self, job: JobRecord, outcome: Outcome, cause: str) -> None:
         """The caller then decides what becomes of the job. An attempt that never had a process is dropped."""

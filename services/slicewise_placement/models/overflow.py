@@ -31,12 +31,14 @@ def access_of(job: JobRecord, workload: WorkloadRecord | None) -> str:
     return (workload and workload.access) or job.spec.access
 
 
-def expected_slowdown(access: str, fit: float) -> float:
+def expected_slowdown(access: str, candidates_for: float) -> float:
     """A job of unknown class is as likely to be of one as of another."""
     return statistics.fmean(
-        paging.slowdown(name, fit) for name in ([access] if access else paging.ACCESS_CLASSES)
+        paging.slowdown(name, candidates_for) for name in ([access] if access else paging.ACCESS_CLASSES)
     )
 
 
-def likest_access(fit: float, slowdown: float) -> str:
-    return min(paging.ACCESS_CLASSES, key=lambda name: abs(paging.slowdown(name, fit) / slowdown - 1))
+def likest_access(candidates_for: float, slowdown: float) -> str:
+    return min(
+        paging.ACCESS_CLASSES, key=lambda name: abs(paging.slowdown(name, candidates_for) / slowdown - 1)
+    )

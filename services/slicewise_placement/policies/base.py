@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 
 from slicewise.events.inbox import GpuReport
 from slicewise.gpu.geometry import UNDIVIDED, GpuModel, Profile, Slice
-from slicewise_placement.cluster.fit import Option
+from slicewise_placement.cluster.candidates import Option
 from slicewise_placement.cluster.gpus import Gpu, GpuGroup, GpuSet, set_of
-from slicewise_placement.queue.order import Passing
+from slicewise_placement.queue.order import Overtaking
 from slicewise_placement.state.records import gpu_key
 
 
@@ -116,8 +116,8 @@ class Policy:
 
     choose_slice: Callable[[SliceSearch], Choice | None] | None = None
     choose_gpus: Callable[[GpuSearch], Choice | None] | None = None
-    passing: Passing = "backfill"
-    reach: Callable[[GpuReport, str], tuple[Profile, ...]] | None = None
+    overtaking: Overtaking = "backfill"
+    allowed_profiles: Callable[[GpuReport, str], tuple[Profile, ...]] | None = None
     """For fixed layouts: the only slices that a GPU may have, given the pool's `--layout`."""
     choose_slice_again: Callable[[SliceSearch], Choice | None] | None = None
     """For a policy that keeps GPUs for jobs which may not take them: it chooses in a second pass."""

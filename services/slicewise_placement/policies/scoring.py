@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from slicewise.gpu.geometry import UNDIVIDED, Slice
-from slicewise_placement.cluster.fit import Option
+from slicewise_placement.cluster.candidates import Option
 from slicewise_placement.policies.base import Choice, SliceSearch
 
 Cost = Callable[[int, int], float]

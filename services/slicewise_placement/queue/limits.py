@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from slicewise.events import reasons
 from slicewise.events.reasons import Reason
 from slicewise.queue_order import Turn, turn
+from slicewise_placement.cluster.candidates import CandidateFinder, Option
 from slicewise_placement.cluster.cluster import Cluster
-from slicewise_placement.cluster.fit import Fit, Option
 from slicewise_placement.queue.order import Order, Rank
 from slicewise_placement.queue.preemptible import PreemptibleJobs
 from slicewise_placement.queue.tenants import ROUNDING_GPUS, Tenants, share, used_gpu_s
@@ -17,11 +17,11 @@ from slicewise_placement.state.records import JobRecord, Meta
 
 
 @dataclass
-class Limits:
+class TenantLimits:
     meta: Meta
     clock: Clock
     cluster: Cluster
-    fit: Fit
+    candidates_for: CandidateFinder
     order: Order
     tenants: Tenants
     waiting: Waiting
@@ -63,7 +63,7 @@ class Limits:
             alone = self._wanted_gpus(job, gpu_share) > limit_gpus
             code = reasons.OVER_TENANT_LIMIT if alone else reasons.TENANT_LIMIT
             return code(tenant=job.tenant, limit_gpus=limit_gpus)
-        if quotas and not job.preemptible and self.fit(job.need).options:
+        if quotas and not job.preemptible and self.candidates_for(job.need).options:
             available_gpus = quotas.available_gpus(job.tenant, self.cluster.usable_gpus)
             if self._wanted_gpus(job, gpu_share) - job.gpu_share > available_gpus:
                 return reasons.QUOTA(tenant=job.tenant)
@@ -103,7 +103,7 @@ class Limits:
             return not (over_quota or self.why_barred(job, option.gpu_share))
 
         return tuple(filter(is_allowed, options)) or tuple(
-            filter(is_allowed, self.fit(job.need).roomy_options)
+            filter(is_allowed, self.candidates_for(job.need).options_when_idle)
         )
 
     def _held_with(self, job: JobRecord, gpu_share: float | None = None) -> float:
@@ -117,4 +117,4 @@ class Limits:
         return held_gpus + promised + (self._wanted_gpus(job, gpu_share) - job.gpu_share)
 
     def _wanted_gpus(self, job: JobRecord, gpu_share: float | None = None) -> float:
-        return (self.fit(job.need).gpu_share if gpu_share is None else gpu_share) - ROUNDING_GPUS
+        return (self.candidates_for(job.need).gpu_share if gpu_share is None else gpu_share) - ROUNDING_GPUS

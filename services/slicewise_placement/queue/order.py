@@ -7,7 +7,7 @@ from slicewise_placement.state.records import JobRecord
 
 Rank = tuple[int, float, int]
 """Among one tenant's jobs, the lower goes first."""
-Passing = Literal["backfill", "free", "never"]
+Overtaking = Literal["backfill", "free", "never"]
 """Whether later jobs pass one that waits. As backfill, they keep off the place that is reserved for it."""
 
 MAX_HANDICAP_S = 2 * 86400
@@ -18,7 +18,7 @@ _WORTH_A_TURN_S = 3600
 
 
 class Order:
-    passing: Passing = "backfill"
+    overtaking: Overtaking = "backfill"
     by_fair_share = True
     """Quotas and fair share order the tenants. Otherwise rank alone counts."""
     preempts = True
@@ -39,7 +39,7 @@ class Order:
         return _service_for(max(level_s, _handicap_s(waiting)) + _WORTH_A_TURN_S)
 
 
-def strictest(*passings: Passing) -> Passing:
+def strictest(*passings: Overtaking) -> Overtaking:
     """Where the order and the policy disagree. Only both together reserve a place."""
     return "never" if "never" in passings else "free" if "free" in passings else "backfill"
 

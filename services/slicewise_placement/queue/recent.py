@@ -1,8 +1,8 @@
 """What policies may know of the pool's recent past."""
 
 from slicewise.gpu.geometry import WHOLE, GpuModel
+from slicewise_placement.cluster.candidates import Candidates
 from slicewise_placement.cluster.cluster import Cluster
-from slicewise_placement.cluster.fit import Fits
 from slicewise_placement.cluster.gpus import Gpu, GpuGroup
 from slicewise_placement.queue.waiting import Waiting
 from slicewise_placement.state.records import Demand, Meta
@@ -17,15 +17,15 @@ class Recent:
         self._cluster = cluster
         self._waiting = waiting
 
-    def count(self, fits: Fits) -> None:
+    def count(self, candidates: Candidates) -> None:
         """A job has asked for this."""
         counted = None
-        for option in fits.options:
+        for option in candidates.options:
             model = option.group.model
             if model.profiles and model is not counted:
                 counted = model
                 # Of profiles of one size, the one with the least compute has the most starts.
-                self._count(model, option.profiles[-1].name, fits.gpus or 1)
+                self._count(model, option.profiles[-1].name, candidates.gpus or 1)
 
     def demand(self, model: GpuModel) -> tuple[int, ...]:
         known = self._meta.demand.get(model.name)
@@ -39,7 +39,7 @@ class Recent:
         return self._cluster.gpus.get(self._meta.last_gpu)
 
     def is_awaited(self, group: GpuGroup, profile: str) -> bool:
-        options = (option for fits in self._waiting.heads() for option in fits.options)
+        options = (option for candidates in self._waiting.heads() for option in candidates.options)
         return any(
             option.group is group and any(p.name == profile for p in option.profiles) for option in options
         )

@@ -15,13 +15,13 @@ from operator import itemgetter
 from sortedcontainers import SortedList
 
 from slicewise.queue_order import Turn
-from slicewise_placement.cluster.fit import Fit, Fits
+from slicewise_placement.cluster.candidates import CandidateFinder, Candidates
 from slicewise_placement.queue.order import Rank
 from slicewise_placement.state.records import JobRecord
 
 TurnOf = Callable[[JobRecord, Rank], Turn]
 """Puts tenants in order. It must keep the order of ranks within a tenant's jobs of one size."""
-LineKey = tuple[Fits, Hashable]
+LineKey = tuple[Candidates, Hashable]
 """Where its jobs fit, and all else that decides whether they can start."""
 _Entry = tuple[Rank, JobRecord]
 
@@ -75,9 +75,9 @@ class _Line:
 
 
 class Waiting:
-    def __init__(self, rank_of: Callable[[JobRecord], Rank], fit: Fit) -> None:
+    def __init__(self, rank_of: Callable[[JobRecord], Rank], candidates_for: CandidateFinder) -> None:
         self._rank_of = rank_of
-        self._fit = fit
+        self._candidates_for = candidates_for
         self._lines: dict[LineKey, _Line] = {}
         self._sizes: dict[Hashable, _Size] = {}
         self._by_tenant: dict[str, set[_TenantLines]] = {}
@@ -100,8 +100,8 @@ class Waiting:
     def has_workload(self, key: str) -> bool:
         return key in self._by_workload
 
-    def heads(self) -> Iterator[Fits]:
-        return (fits for fits, _ in self._lines)
+    def heads(self) -> Iterator[Candidates]:
+        return (candidates for candidates, _ in self._lines)
 
     def add(self, job: JobRecord) -> bool:
         """Also moves a job whose need or rank has changed. Says whether any line has a new head."""
@@ -148,7 +148,9 @@ class Waiting:
         if tenant in self._by_tenant:
             self._to_reorder |= self._by_tenant[tenant]
 
-    def walk(self, turn_of: TurnOf, is_hopeless: Callable[[JobRecord, Fits], bool], *, short: bool) -> "Walk":
+    def walk(
+        self, turn_of: TurnOf, is_hopeless: Callable[[JobRecord, Candidates], bool], *, short: bool
+    ) -> "Walk":
         for owner in self._to_reorder:
             self._file(owner, turn_of)
         self._to_reorder.clear()
@@ -172,17 +174,17 @@ class Waiting:
         return total, [other for _, other in sorted(ahead, key=turn)]
 
     def _line_of(self, job: JobRecord) -> LineKey:
-        spec, fits = job.spec, self._fit(job.need)
+        spec, candidates = job.spec, self._candidates_for(job.need)
         if job.live:
             # A running job may reuse its own slice, so it can fit where others like it cannot.
-            return fits, job.key
+            return candidates, job.key
         gang = job.need.gpus > 1 and (job.job_class, spec.locality_penalty is None)
         overflows = spec.oversubscribe and job.need.memory_mib
-        return fits, (job.tenant, spec.host, job.avoid, spec.checkpoints, job.restart, gang, overflows)
+        return candidates, (job.tenant, spec.host, job.avoid, spec.checkpoints, job.restart, gang, overflows)
 
-    def _owner_of(self, job: JobRecord, fits: Fits) -> _TenantLines:
+    def _owner_of(self, job: JobRecord, candidates: Candidates) -> _TenantLines:
         # Gangs count as one size for each doubling, or one tenant could make as many sizes as there are GPUs.
-        key = fits.roomy_options, fits.gpus.bit_length(), needs_free_place(job)
+        key = candidates.options_when_idle, candidates.gpus.bit_length(), needs_free_place(job)
         if not (size := self._sizes.get(key)):
             size = self._sizes[key] = _Size(key)
         if not (owner := size.tenants.get(job.tenant)):
@@ -219,7 +221,7 @@ class Walk:
         self,
         sizes: list[_Size],
         turn_of: TurnOf,
-        is_hopeless: Callable[[JobRecord, Fits], bool],
+        is_hopeless: Callable[[JobRecord, Candidates], bool],
         short: bool,
     ) -> None:
         self._sizes = sizes
@@ -230,7 +232,7 @@ class Walk:
         self.left_out = False
         """Being short, it did not try some lines that might have started."""
 
-    def __iter__(self) -> Iterator[tuple[JobRecord, Fits]]:
+    def __iter__(self) -> Iterator[tuple[JobRecord, Candidates]]:
         # The last item is the tenant's position in its size, until the next tenant has been brought in.
         heap: list[tuple[Turn, _TenantLines, int | None]] = [(*size.order[0], 0) for size in self._sizes]
         heapq.heapify(heap)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from slicewise_placement.queue.limits import Limits
+from slicewise_placement.queue.limits import TenantLimits
 from slicewise_placement.queue.order import Order
 from slicewise_placement.queue.preemptible import Group, group_of
 from slicewise_placement.settings import PoolSettings
@@ -18,7 +18,7 @@ class Yielding:
     settings: PoolSettings
     clock: Clock
     order: Order
-    limits: Limits
+    limits: TenantLimits
 
     @property
     def takes_turns(self) -> bool:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from itertools import islice
 
 from slicewise.events import reasons
+from slicewise_placement.cluster.candidates import CandidateFinder, Option
 from slicewise_placement.cluster.cluster import allocation_for, describe, places_on
-from slicewise_placement.cluster.fit import Fit, Option
 from slicewise_placement.jobs.move_budget import MoveBudget
 from slicewise_placement.jobs.plans import Await, Move, Plan, Step
 from slicewise_placement.models import duration, restart
-from slicewise_placement.queue.limits import Limits
+from slicewise_placement.queue.limits import TenantLimits
 from slicewise_placement.schedule.search import Search
 from slicewise_placement.state.clock import Clock
 from slicewise_placement.state.phases import Placement, Places
@@ -27,8 +27,8 @@ _MAX_TRIES = 8
 @dataclass
 class Defragmentation:
     clock: Clock
-    fit: Fit
-    limits: Limits
+    candidates_for: CandidateFinder
+    limits: TenantLimits
     search: Search
     budget: MoveBudget
     movable: dict[str, JobRecord]
@@ -40,10 +40,10 @@ class Defragmentation:
             or job.need.gpus > 1
         ):
             return False
-        return any(map(_has_scattered_room, self.fit(job.need).options))
+        return any(map(_has_scattered_room, self.candidates_for(job.need).options))
 
     def plan(self, job: JobRecord) -> Plan:
-        for option in self.limits.allowed(job, self.fit(job.need).options):
+        for option in self.limits.allowed(job, self.candidates_for(job.need).options):
             blocked = sorted(self._blocked(job, option), key=lambda each: (_gpu_share(each[0]), len(each[0])))
             for movers, places in blocked[:_MAX_TRIES]:
                 if (pays_s := self._pays_s(job, movers)) > self.clock.now_s:
@@ -79,11 +79,11 @@ class Defragmentation:
         ends_soon = duration.end_s(other, now_s) < now_s + restart.delay_s(self.search.settings, other)
         if ends_soon or other.outgrowing or other.current.attempt.overflow:
             return False
-        return any(option.has_room for option in self.fit(other.need).options)
+        return any(option.has_room for option in self.candidates_for(other.need).options)
 
     def _pays_s(self, job: JobRecord, movers: list[JobRecord]) -> float:
         delay_s = restart.delay_s(self.search.settings, movers[0])
-        waited_enough_s = delay_s * _gpu_share(movers) / self.fit(job.need).gpu_share
+        waited_enough_s = delay_s * _gpu_share(movers) / self.candidates_for(job.need).gpu_share
         # No job is moved again before it has made up for its last restart.
         settled_s = max(other.current.began_s or 0 for other in movers) + delay_s
         return max(job.waiting_since_s + waited_enough_s, settled_s)
@@ -95,7 +95,9 @@ class Defragmentation:
             change(job.key, own)
             for other in sorted(movers, key=lambda other: -other.gpu_share):
                 if not (
-                    found := self.search.find(other, self.limits.allowed(other, self.fit(other.need).options))
+                    found := self.search.find(
+                        other, self.limits.allowed(other, self.candidates_for(other.need).options)
+                    )
                 ):
                     return {}
                 targets[other] = found
@@ -105,7 +107,7 @@ class Defragmentation:
             return targets if cluster.hosts.room(places[0].node, own.cpus, own.host_mib) else {}
 
     def _steps(self, job: JobRecord, places: Places, targets: dict[JobRecord, Placement]) -> Iterator[Step]:
-        size = self.fit(job.need).description
+        size = self.candidates_for(job.need).description
         for other, found in targets.items():
             yield Move(other, found, reasons.MOVED_TO_MAKE_ROOM(place=describe(found.places), size=size))
         moving = "1 smaller job moves" if len(targets) == 1 else f"{len(targets)} smaller jobs move"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from slicewise.events import reasons
+from slicewise_placement.cluster.candidates import CandidateFinder
 from slicewise_placement.cluster.cluster import describe
-from slicewise_placement.cluster.fit import Fit
 from slicewise_placement.cluster.speeds import SLOW
 from slicewise_placement.jobs.move_budget import MoveBudget, pause_after_s
 from slicewise_placement.jobs.plans import Move, Plan, Step
@@ -27,7 +27,7 @@ class Moves:
 
     meta: Meta
     clock: Clock
-    fit: Fit
+    candidates_for: CandidateFinder
     search: Search
     budget: MoveBudget
     on_whole_gpus: set[JobRecord]
@@ -85,7 +85,7 @@ class SingleMoves(Moves):
             if slowdowns[job] < least_gain:
                 return
             with self.search.cluster.suppose(without=[job.current.attempt.key]):
-                found = self.search.find(job, self.fit(job.need).options)
+                found = self.search.find(job, self.candidates_for(job.need).options)
             if found and slowdowns[job] >= least_gain * self.slowdown(job, found.places):
                 pays = self.saved_s(job, found.places) > _MARGIN * restart.delay_s(self.search.settings, job)
                 if pays and self.budget.allows(1):

@@ -10,7 +10,7 @@ from slicewise.events.base import Place
 from slicewise_placement.cluster.nodes import Nodes
 from slicewise_placement.jobs.plans import Enlarge, Step
 from slicewise_placement.models import duration, restart
-from slicewise_placement.queue.limits import Limits
+from slicewise_placement.queue.limits import TenantLimits
 from slicewise_placement.schedule.search import Search
 from slicewise_placement.sizing.base import Sizing
 from slicewise_placement.state.records import JobRecord
@@ -23,7 +23,7 @@ _CLEARLY = 0.9
 @dataclass
 class Speedups:
     nodes: Nodes
-    limits: Limits
+    limits: TenantLimits
     search: Search
     sizing: Sizing
 
@@ -36,7 +36,9 @@ class Speedups:
             if self.nodes.records[now.node].quiet:
                 continue
             need = changed(job.need, memory_mib=now.memory_mib, compute=1)
-            found = self.search.find_again(job, self.limits.allowed(job, self.limits.fit(need).roomy_options))
+            found = self.search.find_again(
+                job, self.limits.allowed(job, self.limits.candidates_for(need).options_when_idle)
+            )
             if found and self._pays(job, now, found.places[0], duration.elapsed_s(job, now_s)):
                 yield Enlarge(
                     job, found, need, reasons.SATURATED(profile=now.profile, place=str(found.places[0]))

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from slicewise_placement.cluster.fit import Option
+from slicewise_placement.cluster.candidates import Option
 from slicewise_placement.cluster.gpus import Gpu, by_node
 from slicewise_placement.jobs.index import OnNode
-from slicewise_placement.queue.limits import Limits
+from slicewise_placement.queue.limits import TenantLimits
 from slicewise_placement.schedule.search import Search
 from slicewise_placement.state.phases import Placement
 from slicewise_placement.state.records import JobRecord
@@ -19,7 +19,7 @@ _Keys = frozenset[str]
 @dataclass
 class Victims:
     search: Search
-    limits: Limits
+    limits: TenantLimits
     on_node: OnNode
 
     def fewest(self, job: JobRecord, candidates: list[JobRecord]) -> tuple[list[JobRecord], Placement] | None:
@@ -44,7 +44,7 @@ class Victims:
         return None
 
     def _options(self, job: JobRecord) -> tuple[Option, ...]:
-        return self.limits.allowed(job, self.limits.fit(job.need).options, reclaiming=True)
+        return self.limits.allowed(job, self.limits.candidates_for(job.need).options, reclaiming=True)
 
     def _without(self, job: JobRecord, chosen: list[JobRecord]) -> Placement | None:
         with self.search.cluster.suppose(without=[other.current.attempt.key for other in chosen]):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from slicewise.gpu.geometry import UNDIVIDED, Slice
+from slicewise_placement.cluster.candidates import Candidates, Option
 from slicewise_placement.cluster.cluster import places_on
-from slicewise_placement.cluster.fit import Fits, Option
 from slicewise_placement.cluster.gpus import Gpu, GpuGroup, by_node
 from slicewise_placement.jobs.index import OnNode
 from slicewise_placement.models import duration
@@ -30,11 +30,11 @@ class Nearest:
     yielding: Yielding
     on_node: OnNode
 
-    def places(self, job: JobRecord, fits: Fits) -> Places:
+    def places(self, job: JobRecord, candidates: Candidates) -> Places:
         """Empty if there is none."""
         nearest = self._nearest_gang if job.need.gpus > 1 else self._nearest_slice
         best: tuple[_Candidate, GpuGroup] | None = None
-        for option in fits.options:
+        for option in candidates.options:
             if (candidate := nearest(job, option)) and (not best or candidate[0] < best[0][0]):
                 best = candidate, option.group
         return places_on(best[1], *best[0][1:]) if best else ()

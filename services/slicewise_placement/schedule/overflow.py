@@ -7,8 +7,8 @@ from slicewise.events import reasons
 from slicewise.events.base import Overflow
 from slicewise.events.inbox import Host, Need
 from slicewise.events.reasons import Reason
+from slicewise_placement.cluster.candidates import CandidateFinder, Option
 from slicewise_placement.cluster.cluster import allocation_for
-from slicewise_placement.cluster.fit import Fit, Option
 from slicewise_placement.models import duration, speed
 from slicewise_placement.models.overflow import Way, access_of, expected_slowdown
 from slicewise_placement.queue.waiting import Waiting
@@ -29,14 +29,14 @@ _MARGIN = 1.1
 @dataclass
 class OverflowSearch:
     search: Search
-    fit: Fit
+    candidates_for: CandidateFinder
     nearest: Nearest
     waiting: Waiting
     sizing: Sizing
 
     def need_on_largest(self, job: JobRecord, footprint_mib: int) -> Need | Reason | None:
         """None if some GPU holds it. Else its need if it can run by overflowing, or why it cannot."""
-        sizes_mib, hosts = self.fit(job.need, 0).sizes_mib, self.search.cluster.hosts
+        sizes_mib, hosts = self.candidates_for(job.need, 0).sizes_mib, self.search.cluster.hosts
         if not sizes_mib or footprint_mib <= sizes_mib[-1]:
             return None
         need, sizes = (
@@ -45,9 +45,12 @@ class OverflowSearch:
         )
         if sizes_mib[-1] < LEAST_FIT * footprint_mib:
             return reasons.TOO_LARGE_TO_OVERFLOW(**sizes)
-        if not any(hosts.suiting(option.group, Host(), overflows=True) for option in self.fit(need).options):
+        if not any(
+            hosts.suiting(option.group, Host(), overflows=True)
+            for option in self.candidates_for(need).options
+        ):
             return reasons.OVERFLOW_UNAVAILABLE(**sizes)
-        for option in self.fit(need).options:
+        for option in self.candidates_for(need).options:
             host_mib = allocation_for(job, (), self._allowance(job, option, footprint_mib)).host_mib
             if hosts.suiting(
                 option.group, changed(job.spec.host or Host(), memory_mib=host_mib), overflows=True
@@ -63,18 +66,24 @@ class OverflowSearch:
         tight = self._find_smaller(job)
         if not (tight and self.sizing.weighs_overflow):
             return tight or holding
-        place, fits, workload = tight.places[0], self.fit(need), self.sizing.workloads.get(job.workload_key)
+        place, candidates, workload = (
+            tight.places[0],
+            self.candidates_for(need),
+            self.sizing.workloads.get(job.workload_key),
+        )
         run_s = duration.at_full_speed_s(job, workload)
         slowdown = expected_slowdown(access_of(job, workload), place.memory_mib / need.memory_mib)
         overflowing = self.way(
             job,
             f"overflowing a {place.profile} ({slowdown:.2f} times slower)",
-            fits.gpu_share * place.memory_mib / fits.smallest_mib,
+            candidates.gpu_share * place.memory_mib / candidates.smallest_mib,
             run_s * slowdown * speed.slowdown(need.compute, place.compute_share),
         )
-        name = f"{'taking' if holding else 'waiting for'} {fits.description}"
-        roomy = self.way(job, name, fits.gpu_share, run_s, 0 if holding else self.expected_wait_s(job))
-        best, other = sorted([roomy, overflowing], key=lambda way: way.cost_s)
+        name = f"{'taking' if holding else 'waiting for'} {candidates.description}"
+        when_idle = self.way(
+            job, name, candidates.gpu_share, run_s, 0 if holding else self.expected_wait_s(job)
+        )
+        best, other = sorted([when_idle, overflowing], key=lambda way: way.cost_s)
         if found := tight if best is overflowing else holding:
             return changed(found, why=f"{best}; {other}")
         return reasons.AVOIDING_OVERFLOW(detail=f"{best}; {other}")
@@ -95,16 +104,16 @@ class OverflowSearch:
         """Until the place that is nearest to free for its need has emptied."""
         now_s, in_the_way = (
             self.nearest.clock.now_s,
-            self.nearest.jobs_on(self.nearest.places(job, self.fit(job.need))),
+            self.nearest.jobs_on(self.nearest.places(job, self.candidates_for(job.need))),
         )
         others = (other for other in in_the_way if other is not job)
         waits_s = (duration.left_s(other, now_s) if other else duration.UNKNOWN_LENGTH_S for other in others)
         return max(waits_s, default=0 if in_the_way else duration.UNKNOWN_LENGTH_S)
 
     def _find_smaller(self, job: JobRecord) -> Placement | None:
-        need_mib, sizes_mib = job.need.memory_mib, self.fit(job.need, 0).sizes_mib
+        need_mib, sizes_mib = job.need.memory_mib, self.candidates_for(job.need, 0).sizes_mib
         smaller_mib = [size for size in sizes_mib if _LEAST_FIT_BY_CHOICE * need_mib <= size < need_mib]
-        options = self.fit(job.need, smaller_mib[-1]).options if smaller_mib else ()
+        options = self.candidates_for(job.need, smaller_mib[-1]).options if smaller_mib else ()
         return self._find(
             job, tuple(each for each in options if each.profiles[0].memory_mib < need_mib), need_mib
         )

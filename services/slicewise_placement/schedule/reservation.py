@@ -11,8 +11,8 @@ from functools import cached_property
 from slicewise.events import reasons
 from slicewise.events.base import Place
 from slicewise.events.reasons import Reason
+from slicewise_placement.cluster.candidates import Candidates
 from slicewise_placement.cluster.cluster import allocation_for, describe
-from slicewise_placement.cluster.fit import Fits
 from slicewise_placement.models import duration
 from slicewise_placement.schedule.nearest import RESERVATION, Nearest
 from slicewise_placement.schedule.search import Find, Options
@@ -23,15 +23,19 @@ from slicewise_placement.state.values import changed
 
 class Reservation:
     def __init__(
-        self, nearest: Nearest, workloads: Mapping[str, WorkloadRecord], job: JobRecord, fits: Fits
+        self,
+        nearest: Nearest,
+        workloads: Mapping[str, WorkloadRecord],
+        job: JobRecord,
+        candidates: Candidates,
     ) -> None:
         self._nearest = nearest
         self._cluster = nearest.search.cluster
         self._now_s = nearest.clock.now_s
         self._workloads = workloads
         self._job = job
-        self._fits = fits
-        self.places = nearest.places(job, fits)
+        self._fits = candidates
+        self.places = nearest.places(job, candidates)
 
     @property
     def reason(self) -> Reason:

@@ -6,11 +6,11 @@ from typing import Protocol
 
 from slicewise.events import reasons
 from slicewise.events.reasons import Reason
-from slicewise_placement.cluster.fit import Fits
+from slicewise_placement.cluster.candidates import Candidates
 from slicewise_placement.jobs.plans import Explain, Plan, Step, Take
-from slicewise_placement.queue.causes import Causes
-from slicewise_placement.queue.limits import Limits
-from slicewise_placement.queue.order import Passing
+from slicewise_placement.queue.limits import TenantLimits
+from slicewise_placement.queue.order import Overtaking
+from slicewise_placement.queue.wait_reasons import WaitReasons
 from slicewise_placement.queue.waiting import Waiting, Walk, needs_free_place
 from slicewise_placement.schedule.overflow import OverflowSearch
 from slicewise_placement.schedule.reservation import Reservation
@@ -38,65 +38,65 @@ class Scheduler:
     meta: Meta
     clock: Clock
     waiting: Waiting
-    limits: Limits
-    causes: Causes
+    limits: TenantLimits
+    wait_reasons: WaitReasons
     search: Search
     overflow: OverflowSearch
-    passing: Passing
+    overtaking: Overtaking
     room_makers: Sequence[RoomMaker]
 
     def plan(self) -> Plan:
         return _Pass(self).run()
 
-    def place_at_once(self, job: JobRecord, fits: Fits) -> Placement | None:
+    def place_at_once(self, job: JobRecord, candidates: Candidates) -> Placement | None:
         """The short way for a new job that finds the queue empty."""
         if self.waiting or self.limits.tenants.have_terms or job.spec.oversubscribe:
             return None
-        return self.search.find(job, fits.roomy_options)
+        return self.search.find(job, candidates.options_when_idle)
 
 
 class _Pass:
     def __init__(self, scheduler: Scheduler) -> None:
-        self._of = scheduler
+        self._scheduler = scheduler
         self._limits = limits = scheduler.limits
         self._may_make_room = bool(
             limits.preemptible.movable or (limits.tenants.have_terms and limits.preemptible.groups)
         )
         self._walks: list[Walk] = []
-        self._first: tuple[JobRecord, Fits] | None = None
+        self._first: tuple[JobRecord, Candidates] | None = None
         """The first job that must wait."""
         self._reservation: Reservation | None = None
         self._explanations: list[Explain] = []
 
     def run(self) -> Iterator[Step]:
         """First each job is offered what it uses well. What is then left over is better used than idle."""
-        passing, passed_over = self._of.passing, False
-        for job, fits in self._walk():
+        overtaking, passed_over = self._scheduler.overtaking, False
+        for job, candidates in self._walk():
             if barred := self._limits.why_barred(job):
                 yield Explain(job, barred)
                 continue
-            yield from self._try(job, fits)
+            yield from self._try(job, candidates)
             if not job.waiting:
                 continue
             if job.reason.code in reasons.BY_TENANTS_TERMS:
-                yield Explain(job, self._of.causes.why_queued(job))
-            if passing == "never":
+                yield Explain(job, self._scheduler.wait_reasons.why_queued(job))
+            if overtaking == "never":
                 break
             passed_over = passed_over or bool(job.need.compute)
-            if not self._first and passing == "backfill" and fits.options:
-                self._first = job, fits
-        for job, fits in self._walk() if passed_over else ():
+            if not self._first and overtaking == "backfill" and candidates.options:
+                self._first = job, candidates
+        for job, candidates in self._walk() if passed_over else ():
             if job.need.compute and not self._limits.why_barred(job):
-                yield from self._place(job, fits.roomy_options)
+                yield from self._place(job, candidates.options_when_idle)
         self._finish()
 
-    def _try(self, job: JobRecord, fits: Fits) -> Iterator[Step]:
-        if not needs_free_place(job) or fits.has_room:
-            roomy = self._of.passing == "never" or len(self._of.waiting) == 1
-            yield from self._place(job, fits.roomy_options if roomy else fits.options)
+    def _try(self, job: JobRecord, candidates: Candidates) -> Iterator[Step]:
+        if not needs_free_place(job) or candidates.has_room:
+            when_idle = self._scheduler.overtaking == "never" or len(self._scheduler.waiting) == 1
+            yield from self._place(job, candidates.options_when_idle if when_idle else candidates.options)
         if self._may_make_room and type(job.phase) is Queued:
-            if job.phase.search_after_s > self._of.clock.now_s:
-                self._of.clock.wake_at(job.phase.search_after_s)
+            if job.phase.search_after_s > self._scheduler.clock.now_s:
+                self._scheduler.clock.wake_at(job.phase.search_after_s)
             else:
                 yield from self._make_room(job)
 
@@ -106,13 +106,13 @@ class _Pass:
         while self._explanations:
             yield self._explanations.pop(0)
         if found:
-            if not self._first and self._of.meta.reserving_tenant == job.tenant:
+            if not self._first and self._scheduler.meta.reserving_tenant == job.tenant:
                 # The tenant has had the turn that it was kept ahead for.
                 self._limits.keep_ahead("")
             yield Take(job, found)
 
     def _find(self, job: JobRecord, options: Options) -> Placement | None:
-        search, overflow = self._of.search, self._of.overflow
+        search, overflow = self._scheduler.search, self._scheduler.overflow
         if job.live:
             return search.find_again(job, options, overflow.find_holding if job.spec.oversubscribe else None)
         found = (overflow.find_best if job.spec.oversubscribe else search.find)(job, options)
@@ -123,7 +123,7 @@ class _Pass:
         return None
 
     def _make_room(self, job: JobRecord) -> Iterator[Step]:
-        for maker in self._of.room_makers:
+        for maker in self._scheduler.room_makers:
             if job.waiting and maker.could_help(job):
                 if reservation := self._reservation_before(job):
                     reservation.allocate()
@@ -138,26 +138,26 @@ class _Pass:
                 self._reservation.release()
             return None
         if not self._reservation:
-            overflow = self._of.overflow
+            overflow = self._scheduler.overflow
             self._reservation = Reservation(overflow.nearest, overflow.sizing.workloads, *self._first)
             if self._reservation.places:
                 self._explanations.append(Explain(self._first[0], self._reservation.reason))
         return self._reservation
 
     def _walk(self) -> Walk:
-        short = self._of.clock.now_s < self._of.meta.full_pass_s
-        self._walks.append(self._of.waiting.walk(self._limits.turn, self._is_hopeless, short=short))
+        short = self._scheduler.clock.now_s < self._scheduler.meta.full_pass_s
+        self._walks.append(self._scheduler.waiting.walk(self._limits.turn, self._is_hopeless, short=short))
         return self._walks[-1]
 
-    def _is_hopeless(self, job: JobRecord, fits: Fits) -> bool:
+    def _is_hopeless(self, job: JobRecord, candidates: Candidates) -> bool:
         """Whether no later job of its size could start either."""
-        if self._may_make_room or not needs_free_place(job) or fits.has_room:
+        if self._may_make_room or not needs_free_place(job) or candidates.has_room:
             return False
         # A job that its tenant's terms keep back does not get the reservation, but a later one may.
-        return bool(self._first or not (self._of.passing == "backfill" and fits.options))
+        return bool(self._first or not (self._scheduler.overtaking == "backfill" and candidates.options))
 
     def _finish(self) -> None:
-        meta, clock = self._of.meta, self._of.clock
+        meta, clock = self._scheduler.meta, self._scheduler.clock
         failures = sum(walk.failures for walk in self._walks)
         if any(walk.left_out for walk in self._walks):
             clock.wake_at(meta.full_pass_s)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from slicewise.events.base import Overflow
 from slicewise.events.inbox import Host
 from slicewise.gpu.geometry import UNDIVIDED, Slice
+from slicewise_placement.cluster.candidates import Option
 from slicewise_placement.cluster.cluster import Cluster, allocation_for, places_on
-from slicewise_placement.cluster.fit import Option
 from slicewise_placement.cluster.gpus import Gpu, GpuGroup, GpuSet
 from slicewise_placement.cluster.speeds import Speeds
 from slicewise_placement.policies.base import Choice, GpuSearch, Policy, Recent, SliceSearch
-from slicewise_placement.queue.limits import Limits
+from slicewise_placement.queue.limits import TenantLimits
 from slicewise_placement.settings import PoolSettings
 from slicewise_placement.state.phases import Placement
 from slicewise_placement.state.records import JobRecord
@@ -26,7 +26,7 @@ class Search:
     settings: PoolSettings
     cluster: Cluster
     speeds: Speeds
-    limits: Limits
+    limits: TenantLimits
     policy: Policy
     recent: Recent
 

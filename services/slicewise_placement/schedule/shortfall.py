@@ -4,19 +4,19 @@ from slicewise.errors import suggest
 from slicewise.events import reasons
 from slicewise.events.inbox import Host, Need
 from slicewise.events.reasons import Reason
+from slicewise_placement.cluster.candidates import Candidates, is_model, largest_gang
 from slicewise_placement.cluster.cluster import Cluster
-from slicewise_placement.cluster.fit import Fits, is_model, largest_gang
 from slicewise_placement.cluster.gpus import GpuGroup
 from slicewise_placement.schedule.search import Search
 from slicewise_placement.state.records import JobRecord
 
 
-def why_never(search: Search, job: JobRecord, fits: Fits) -> Reason | None:
+def why_never(search: Search, job: JobRecord, candidates: Candidates) -> Reason | None:
     """None if some GPU could hold it, or if no GPU has described itself yet."""
     need, cluster = job.need, search.cluster
-    if fits.options:
-        if job.spec.host and not any(search.could_hold(job, option.group) for option in fits.options):
-            return _host_shortfall(cluster, job.spec.host, fits.description)
+    if candidates.options:
+        if job.spec.host and not any(search.could_hold(job, option.group) for option in candidates.options):
+            return _host_shortfall(cluster, job.spec.host, candidates.description)
         return None
     if not any(gpu.report.model for gpu in cluster.gpus.values()):
         return None
@@ -25,7 +25,9 @@ def why_never(search: Search, job: JobRecord, fits: Fits) -> Reason | None:
     if need.gpu_model and not (named := [group for group in groups if is_model(group, need.gpu_model)]):
         fix = suggest(need.gpu_model, (group.model.name for group in groups))
         return reasons.NO_SUCH_MODEL(model=need.gpu_model, detail=fix)
-    return _gpu_shortfall(named if need.gpu_model else groups, need, fixed=bool(search.policy.reach))
+    return _gpu_shortfall(
+        named if need.gpu_model else groups, need, fixed=bool(search.policy.allowed_profiles)
+    )
 
 
 def _gpu_shortfall(groups: list[GpuGroup], need: Need, *, fixed: bool) -> Reason:

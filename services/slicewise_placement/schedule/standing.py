@@ -10,8 +10,8 @@ from slicewise.events.status import Standing
 from slicewise_placement.cluster.cluster import allocation_for
 from slicewise_placement.jobs.index import OnNode
 from slicewise_placement.models import duration
-from slicewise_placement.queue.causes import Causes
-from slicewise_placement.queue.limits import Limits
+from slicewise_placement.queue.limits import TenantLimits
+from slicewise_placement.queue.wait_reasons import WaitReasons
 from slicewise_placement.schedule.search import Search
 from slicewise_placement.sizing.base import Sizing
 from slicewise_placement.state.phases import Blocked
@@ -23,8 +23,8 @@ _FORESEEN_ENDS = 2000
 
 @dataclass
 class Standings:
-    limits: Limits
-    causes: Causes
+    limits: TenantLimits
+    wait_reasons: WaitReasons
     search: Search
     sizing: Sizing
     on_node: OnNode
@@ -36,7 +36,7 @@ class Standings:
             if type(job.phase) is Blocked and not (job.phase.unmet or job.spec.hold):
                 start_s = job.phase.not_before_s
         elif self.limits.why_barred(job):
-            reason = self.causes.why_queued(job)
+            reason = self.wait_reasons.why_queued(job)
         else:
             count, ahead = waiting.ahead_of(job, self.limits.turn, _FORESEEN_JOBS)
             start_s = self._expected_start_s([*ahead, job], now_s) if count == len(ahead) else None
@@ -44,12 +44,12 @@ class Standings:
         return Standing(now_s, position, len(waiting), reason.text, start_s, reason.code)
 
     def _cause(self, job: JobRecord, ahead: int) -> Reason:
-        fits, host = self.limits.fit(job.need), job.spec.host
-        if not fits.options:
-            return self.causes.why_queued(job)
-        if self.search.find(job, fits.options):
-            return reasons.RESERVED(size=fits.description)
-        if not any(self.search.eligible(job, option.group) for option in fits.options):
+        candidates, host = self.limits.candidates_for(job.need), job.spec.host
+        if not candidates.options:
+            return self.wait_reasons.why_queued(job)
+        if self.search.find(job, candidates.options):
+            return reasons.RESERVED(size=candidates.description)
+        if not any(self.search.eligible(job, option.group) for option in candidates.options):
             return reasons.UNAVAILABLE()
         behind = f"; {ahead:,} job{'s' * (ahead > 1)} come{'s' * (ahead == 1)} first" if ahead else ""
         if any(
@@ -57,10 +57,10 @@ class Standings:
         ):
             behind += "; jobs of lower priority are preempted only if they checkpoint"
         lacks_host = (
-            host and (host.cpus or host.memory_mib) and any(option.has_room for option in fits.options)
+            host and (host.cpus or host.memory_mib) and any(option.has_room for option in candidates.options)
         )
         return (reasons.HOST_RESOURCES if lacks_host else reasons.NO_ROOM)(
-            size=fits.description, detail=behind
+            size=candidates.description, detail=behind
         )
 
     def _expected_start_s(self, queue: list[JobRecord], now_s: float) -> float | None:
@@ -69,7 +69,7 @@ class Standings:
         ends = heapq.nsmallest(_FORESEEN_ENDS, (end for end in known if end[0] < math.inf))
         with self.search.cluster.suppose() as change:
             for job in (job for job in queue if not job.live and not self.limits.why_barred(job)):
-                while not (found := self.search.find(job, self.limits.fit(job.need).options)):
+                while not (found := self.search.find(job, self.limits.candidates_for(job.need).options)):
                     if not ends:
                         return None
                     now_s, key = heapq.heappop(ends)

@@ -10,8 +10,8 @@ from slicewise.events.base import Place, Restart, Watch
 from slicewise.events.inbox import Forecast, Need
 from slicewise.events.reasons import Reason
 from slicewise.units import format_memory
-from slicewise_placement.cluster.fit import Fit
-from slicewise_placement.queue.limits import Limits
+from slicewise_placement.cluster.candidates import CandidateFinder
+from slicewise_placement.queue.limits import TenantLimits
 from slicewise_placement.settings import PoolSettings
 from slicewise_placement.state.records import JobRecord, PoolHistory, WorkloadRecord
 from slicewise_placement.state.values import changed
@@ -26,8 +26,8 @@ Sized = tuple[Need, Reason]
 @dataclass
 class Sizing:
     settings: PoolSettings
-    fit: Fit
-    limits: Limits
+    candidates_for: CandidateFinder
+    limits: TenantLimits
     workloads: Mapping[str, WorkloadRecord]
     pool_history: PoolHistory
 
@@ -62,24 +62,36 @@ class Sizing:
 
     def estimated(self, job: JobRecord, wanted_mib: int) -> Sized:
         asked, estimate_mib = job.spec.need, job.spec.estimate_mib
-        largest_mib = max(self.fit(asked).sizes_mib, default=0)
+        largest_mib = max(self.candidates_for(asked).sizes_mib, default=0)
         memory_mib = (
             estimate_mib if estimate_mib > _ESTIMATE_ERROR * largest_mib else min(wanted_mib, largest_mib)
         )
         return changed(asked, memory_mib=memory_mib), reasons.FROM_ESTIMATE(estimate_mib=estimate_mib)
 
     def unknown_and_safe(self, job: JobRecord, least_mib: int) -> Sized:
-        least_mib = min([least_mib, *self.fit(job.spec.need).sizes_mib[-1:]])
+        least_mib = min([least_mib, *self.candidates_for(job.spec.need).sizes_mib[-1:]])
         need = self.largest(job, changed(job.spec.need, memory_mib=least_mib))
         size = "a whole GPU" if need.gpus else "the largest slice that it may have"
         return need, reasons.LARGEST(because=self.why_fixed(job) or reasons.NO_RUN_YET(), size=size)
 
     def largest(self, job: JobRecord, need: Need) -> Need:
         """A whole GPU, or the largest slice where the pool's layout or its tenant's terms allow none."""
-        fit, whole, most_gpus = self.fit, changed(need, gpus=need.gpus or 1), self.limits.most_gpus(job)
-        if need.gpus or not fit(need).options or (most_gpus >= 1 and fit(whole).options):
+        candidates_for, whole, most_gpus = (
+            self.candidates_for,
+            changed(need, gpus=need.gpus or 1),
+            self.limits.most_gpus(job),
+        )
+        if (
+            need.gpus
+            or not candidates_for(need).options
+            or (most_gpus >= 1 and candidates_for(whole).options)
+        ):
             return whole
-        allowed = (size for size in reversed(fit(need).sizes_mib) if fit(need, size).gpu_share <= most_gpus)
+        allowed = (
+            size
+            for size in reversed(candidates_for(need).sizes_mib)
+            if candidates_for(need, size).gpu_share <= most_gpus
+        )
         return next((changed(need, memory_mib=size_mib) for size_mib in allowed), whole)
 
     def why_fixed(self, job: JobRecord) -> Reason | None:
@@ -98,7 +110,7 @@ class Sizing:
 
     def larger_sizes_mib(self, job: JobRecord, place: Place) -> tuple[int, ...]:
         """Those that it could be restarted on."""
-        return self.fit(job.need, place.memory_mib + 1).sizes_mib if self.may_grow(job) else ()
+        return self.candidates_for(job.need, place.memory_mib + 1).sizes_mib if self.may_grow(job) else ()
 
     def larger_need(
         self, job: JobRecord, place: Place, wanted_mib: float, *, crashed: bool = False

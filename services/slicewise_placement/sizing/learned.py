@@ -7,7 +7,7 @@ from slicewise.events.base import Place
 from slicewise.events.inbox import Forecast, Need
 from slicewise.events.reasons import Reason
 from slicewise.units import format_memory
-from slicewise_placement.cluster.fit import Fit
+from slicewise_placement.cluster.candidates import CandidateFinder
 from slicewise_placement.models import duration, history
 from slicewise_placement.models.first_try import cheapest_mib
 from slicewise_placement.sizing.base import Sized, Sizing, clamped, describe_request
@@ -29,7 +29,7 @@ class LearnedSizing(Sizing):
             is_known = workload and workload.runs and asked.gpus < 2
             return self._declared(job, workload) if workload and is_known else super().first_need(job)
         if workload and workload.runs and not self.why_fixed(job):
-            need, reason = learned_need(self.fit, asked, workload), _from_history(workload)
+            need, reason = learned_need(self.candidates_for, asked, workload), _from_history(workload)
             if not job.preemptible and self._may_time_out(job, need, workload):
                 return self.largest(job, need), reasons.SLICE_TOO_SLOW(because=reason)
             return need, reason
@@ -42,7 +42,7 @@ class LearnedSizing(Sizing):
             return self.unknown_and_safe(job, floor_mib)
         if workload and floor_mib > need.memory_mib:
             reason = reasons.FROM_FAILED_RUN(workload=workload.name, needed_mib=floor_mib)
-            return learned_need(self.fit, asked, workload), reason
+            return learned_need(self.candidates_for, asked, workload), reason
         return changed(need, compute=workload.compute) if workload else need, reason
 
     def keeping_size(self, job: JobRecord, need: Need) -> Need:
@@ -72,19 +72,19 @@ class LearnedSizing(Sizing):
 
     def _declared(self, job: JobRecord, workload: WorkloadRecord) -> Sized:
         asked, size = job.spec.need, describe_request(job.spec.need)
-        learned = learned_need(self.fit, Need(gpu_model=asked.gpu_model), workload)
+        learned = learned_need(self.candidates_for, Need(gpu_model=asked.gpu_model), workload)
         # A request for a profile or a GPU may be for its compute, so only one for memory is adjusted.
         need = changed(asked, compute=workload.compute) if asked.memory_mib and workload.compute else asked
-        if not 0 < self.fit(learned).smallest_mib < self.fit(asked).smallest_mib:
+        if not 0 < self.candidates_for(learned).smallest_mib < self.candidates_for(asked).smallest_mib:
             return need, reasons.AS_REQUESTED(size=size)
         trusted = workload.runs >= TRIM_AFTER_RUNS and not self.why_fixed(job)
         if self.settings.trim_declared and asked.memory_mib and trusted:
             return learned, reasons.TRIMMED(size=size, because=_from_history(workload))
-        enough = self.fit(changed(learned, compute=0)).description
+        enough = self.candidates_for(changed(learned, compute=0)).description
         return need, reasons.MORE_THAN_NEEDED(size=size, because=_from_history(workload), enough=enough)
 
     def _cheapest_try(self, asked: Need) -> Sized:
-        sizes_mib = self.fit(asked).sizes_mib
+        sizes_mib = self.candidates_for(asked).sizes_mib
         if sizes_mib and (memory_mib := cheapest_mib(self.pool_history, sizes_mib)) > sizes_mib[0]:
             return changed(asked, memory_mib=memory_mib), reasons.FROM_OTHER_WORKLOADS(memory_mib=memory_mib)
         return asked, reasons.SMALLEST()
@@ -93,8 +93,8 @@ class LearnedSizing(Sizing):
         """After running out: what the workload's other runs needed, if that explains it; else the most."""
         asked, workload = job.spec.need, self.workloads.get(job.workload_key)
         if workload and not job.restarts and history.fitted_mib(workload) > job.history[-1].limit_mib:
-            learned = learned_need(self.fit, asked, workload)
-            if self.fit(learned).smallest_mib >= least_mib:
+            learned = learned_need(self.candidates_for, asked, workload)
+            if self.candidates_for(learned).smallest_mib >= least_mib:
                 return learned
         return self.largest(job, changed(asked, memory_mib=least_mib))
 
@@ -102,7 +102,7 @@ class LearnedSizing(Sizing):
         """On the slowest slice that it could be given."""
         shares = [
             profile.compute / option.group.model.compute_slices
-            for option in self.fit(need).roomy_options + self.fit(need).options
+            for option in self.candidates_for(need).options_when_idle + self.candidates_for(need).options
             for profile in option.profiles
         ]
         if not (job.spec.time_limit_s and shares):
@@ -110,8 +110,8 @@ class LearnedSizing(Sizing):
         return max(history.durations_s(workload, min(shares)), default=0) > job.spec.time_limit_s
 
 
-def learned_need(fit: Fit, asked: Need, workload: WorkloadRecord) -> Need:
-    memory_mib = min([history.memory_mib(workload), *fit(asked).sizes_mib[-1:]])
+def learned_need(candidates_for: CandidateFinder, asked: Need, workload: WorkloadRecord) -> Need:
+    memory_mib = min([history.memory_mib(workload), *candidates_for(asked).sizes_mib[-1:]])
     return Need(memory_mib, asked.profile, asked.gpus, asked.gpu_model, workload.compute)
 
 

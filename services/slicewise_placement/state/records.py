@@ -225,7 +225,7 @@ class GpuRecord:
 
 
 @dataclass(frozen=True, slots=True)
-class CancelMarker:
+class EarlyCancel:
     """A cancel that overtook its submit."""
 
     expires_s: float

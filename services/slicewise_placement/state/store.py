@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from slicewise_placement.state.records import (
-    CancelMarker,
+    EarlyCancel,
     GpuRecord,
     GpuSpeed,
     JobRecord,
@@ -64,7 +64,7 @@ class Store:
         self.nodes = Table[NodeRecord](NodeRecord, "name")
         self.gpus = Table[GpuRecord](GpuRecord, "key")
         self.jobs = Table[JobRecord](JobRecord, "key")
-        self.markers = Table[CancelMarker](CancelMarker)
+        self.early_cancels = Table[EarlyCancel](EarlyCancel)
         self.workloads = Table[WorkloadRecord](WorkloadRecord, "key")
         self.tenants = Table[TenantRecord](TenantRecord, "name")
         self.speeds = Table[Mapping[str, GpuSpeed]](dict[str, GpuSpeed])
@@ -77,7 +77,7 @@ class Store:
             "node": self.nodes,
             "gpu": self.gpus,
             "job": self.jobs,
-            "marker": self.markers,
+            "marker": self.early_cancels,
             "workload": self.workloads,
             "tenant": self.tenants,
             "speed": self.speeds,

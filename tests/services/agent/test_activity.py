@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from slicewise.events.inbox import Activity
 from slicewise.gpu.device import Load
-from slicewise_agent.core import AgentCore
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import AgentCore, instructions
 from slicewise_agent.node.job_reports import read_report
 from tests.services.agent.test_core import FIRST, ME, seen, start
 
@@ -21,14 +20,14 @@ def activities(until_s, steps=lambda t: None, loads=lambda t: (Load(),)):
     """By the time at which each was sent. The first heartbeat is at 0."""
     core = AgentCore(ME, [seen(FIRST)])
     core.handle(start(1), 0)
-    core.handle(local.Launched("key-0", 0), 0)
+    core.handle(instructions.Launched("key-0", 0), 0)
     sent = {}
     for tick in range(2 * until_s + 1):
         now_s = tick / 2
-        core.handle(local.Measured("key-0", 100, loads=loads(now_s), steps=steps(now_s)), now_s)
+        core.handle(instructions.Measured("key-0", 100, loads=loads(now_s), steps=steps(now_s)), now_s)
         if tick % 4 == 0:
             sent.update(
-                (now_s, e) for e in core.handle(local.HeartbeatDue(), now_s) if isinstance(e, Activity)
+                (now_s, e) for e in core.handle(instructions.HeartbeatDue(), now_s) if isinstance(e, Activity)
             )
     return sent
 
@@ -36,7 +35,7 @@ def activities(until_s, steps=lambda t: None, loads=lambda t: (Load(),)):
 def every(step_s, begin_s=0):
     def steps(now_s):
         done = (now_s - begin_s) // step_s
-        return local.Steps(5000 + done, begin_s + done * step_s) if now_s >= begin_s else None
+        return instructions.Steps(5000 + done, begin_s + done * step_s) if now_s >= begin_s else None
 
     return steps
 
@@ -62,17 +61,19 @@ def test_the_pace_is_between_reports_whatever_start_up_took_and_wherever_it_resu
 @settings(max_examples=15)
 @given(st.integers(0, 420), st.sampled_from([0.1, 0.5, 0.85, 1.15, 2, 10]))
 def test_a_change_of_pace_is_reported_within_two_minutes(change_s, factor):
-    sent = activities(change_s + 120, lambda t: local.Steps(t + max(0, t - change_s) * (factor - 1), t))
+    sent = activities(
+        change_s + 120, lambda t: instructions.Steps(t + max(0, t - change_s) * (factor - 1), t)
+    )
     assert sent[max(sent)].steps_per_s == pytest.approx(factor, rel=0.06)
 
 
 def test_a_count_that_begins_again_is_a_new_phase():
-    sent = activities(400, lambda t: local.Steps(3 * (t % 130), t))
+    sent = activities(400, lambda t: instructions.Steps(3 * (t % 130), t))
     assert [event.steps_per_s for event in sent.values()] == pytest.approx([3, 3])
 
 
 def test_a_job_that_stops_reporting_has_no_pace():
-    assert list(activities(800, lambda t: local.Steps(min(t, 50), min(t, 50)))) == [60]
+    assert list(activities(800, lambda t: instructions.Steps(min(t, 50), min(t, 50)))) == [60]
 
 
 def test_each_gpus_clock_counts_only_under_load_and_throttling_is_news():
@@ -102,9 +103,9 @@ def test_a_gpu_whose_use_is_unknown_is_never_idle():
 def test_a_report_has_the_time_of_its_file(tmp_path):
     (tmp_path / "report").write_text('{"version": 1, "done": 12, "written_s": 5}')
     os.utime(tmp_path / "report", (1000, 1000.25))
-    assert read_report(tmp_path / "report").steps == local.Steps(12, 1000.25)
+    assert read_report(tmp_path / "report").steps == instructions.Steps(12, 1000.25)
 
 
 def test_a_pace_beyond_numbers_is_none():
-    steps = local.Steps(0, 0)
+    steps = instructions.Steps(0, 0)
     assert activities(100, lambda t: replace(steps, done=1e308, at_s=1e-9) if t else steps) == {}

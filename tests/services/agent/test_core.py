@@ -11,17 +11,16 @@ from slicewise.gpu.device import GpuState, SliceState
 from slicewise.gpu.emulated import EmulatedGpu
 from slicewise.gpu.geometry import Slice
 from slicewise.gpu.mps.profiles import in_eighths
-from slicewise_agent.core import AgentCore
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import AgentCore, instructions
 from slicewise_agent.node.gpu_actions import observe, repartition
 
 A100 = CATALOGUE["A100-40GB"]
-ME = local.Identity("default", "n", "journal", 5)
+ME = instructions.Identity("default", "n", "journal", 5)
 FIRST, SECOND, THIRD = (Slice("1g.5gb", start) for start in range(3))
 
 
 def seen(*slices, pids=()):
-    return local.GpuSeen(
+    return instructions.GpuSeen(
         "gpu", 0, False, GpuState(A100.model, tuple(SliceState(s, f"MIG-{s}", pids) for s in slices))
     )
 
@@ -53,16 +52,16 @@ def kinds(outputs):
 def running():
     core = AgentCore(ME, [seen(FIRST)])
     core.handle(start(1), 0)
-    core.handle(local.Launched("key-0", 0), 0)
+    core.handle(instructions.Launched("key-0", 0), 0)
     return core
 
 
 def test_only_its_own_incarnations_commands_are_obeyed_in_sequence_and_once():
     core = AgentCore(ME, [seen(FIRST, SECOND)])
     assert core.handle(start(1, incarnation=4), 0) == []
-    assert kinds(core.handle(start(1), 0)) == [local.Launch]
+    assert kinds(core.handle(start(1), 0)) == [instructions.Launch]
     assert core.handle(start(1), 0) == []
-    assert kinds(core.handle(start(3, SECOND), 0)) == [local.Reincarnate]
+    assert kinds(core.handle(start(3, SECOND), 0)) == [instructions.Reincarnate]
 
 
 def test_a_start_waits_for_its_slice_and_waiting_repartitions_collapse_into_the_last():
@@ -74,20 +73,26 @@ def test_a_start_waits_for_its_slice_and_waiting_repartitions_collapse_into_the_
         start(4, SECOND),
         cut(5, FIRST, SECOND, THIRD),
     ]
-    assert [kinds(core.handle(command, 0)) for command in everything] == [[local.ApplyLayout], [], [], [], []]
-    outputs = core.handle(local.Repartitioned(seen(FIRST)), 1)
-    assert kinds(outputs) == [GpuChanged, local.Launch, local.ApplyLayout]
-    assert outputs[-1] == local.ApplyLayout("gpu", (FIRST, SECOND, THIRD), frozenset({FIRST}))
-    assert kinds(core.handle(local.Repartitioned(seen(FIRST, SECOND, THIRD)), 2)) == [
+    assert [kinds(core.handle(command, 0)) for command in everything] == [
+        [instructions.ApplyLayout],
+        [],
+        [],
+        [],
+        [],
+    ]
+    outputs = core.handle(instructions.Repartitioned(seen(FIRST)), 1)
+    assert kinds(outputs) == [GpuChanged, instructions.Launch, instructions.ApplyLayout]
+    assert outputs[-1] == instructions.ApplyLayout("gpu", (FIRST, SECOND, THIRD), frozenset({FIRST}))
+    assert kinds(core.handle(instructions.Repartitioned(seen(FIRST, SECOND, THIRD)), 2)) == [
         GpuChanged,
-        local.Launch,
+        instructions.Launch,
     ]
 
 
 def test_a_job_that_the_driver_cannot_see_yet_keeps_its_slice():
     gpu = EmulatedGpu(A100, "n", 0)
     gpu.create(FIRST)
-    done = repartition(gpu, local.ApplyLayout(gpu.uuid, (SECOND,), frozenset({FIRST})), ME)
+    done = repartition(gpu, instructions.ApplyLayout(gpu.uuid, (SECOND,), frozenset({FIRST})), ME)
     assert (done.error, [found.slice for found in gpu.inspect().slices]) == (
         "a job runs on 1g.5gb@0",
         [FIRST],
@@ -99,7 +104,7 @@ def test_a_job_that_the_driver_cannot_see_yet_keeps_its_slice():
     [
         (ME, seen(FIRST, pids=(99,)), "another program is using 1g.5gb@0"),
         (replace(ME, observe_only=True), seen(FIRST), "the agent only observes"),
-        (ME, local.GpuSeen("gpu", 0, False, None, "it is lost"), "it is lost"),
+        (ME, instructions.GpuSeen("gpu", 0, False, None, "it is lost"), "it is lost"),
     ],
 )
 def test_a_start_is_refused_where_it_must_not_run(identity, gpu, reason):
@@ -108,32 +113,34 @@ def test_a_start_is_refused_where_it_must_not_run(identity, gpu, reason):
 
 
 def test_a_jobs_last_process_is_not_taken_for_a_strangers(running):
-    running.handle(local.Exited("key-0", "succeeded", "", 1), 1)
+    running.handle(instructions.Exited("key-0", "succeeded", "", 1), 1)
     assert running.handle(seen(FIRST, pids=(7,)), 2) == []
     assert running.handle(seen(FIRST, pids=(7,)), 4)[0].gpu.taken == (FIRST,)
 
 
 def test_an_exit_is_repeated_until_it_is_acknowledged(running):
-    running.handle(local.Exited("key-0", "succeeded", "", 1), 1)
-    assert kinds(running.handle(local.HeartbeatDue(), 40)) == [AttemptEnded, Heartbeat]
+    running.handle(instructions.Exited("key-0", "succeeded", "", 1), 1)
+    assert kinds(running.handle(instructions.HeartbeatDue(), 40)) == [AttemptEnded, Heartbeat]
     assert running.handle(commands.Acknowledge(**header(2), attempt=ref(FIRST)), 41) == [
-        local.Forget("key-0")
+        instructions.Forget("key-0")
     ]
-    assert kinds(running.handle(local.HeartbeatDue(), 100)) == [Heartbeat]
+    assert kinds(running.handle(instructions.HeartbeatDue(), 100)) == [Heartbeat]
 
 
 def test_a_steady_job_is_reported_every_ten_seconds_and_a_change_at_once(running):
     used_mib = dict.fromkeys(range(55, 90), 1000) | {85: 2000}
     sent = [
-        t for t, mib in used_mib.items() if kinds(running.handle(local.Measured("key-0", mib), t)) == [Sample]
+        t
+        for t, mib in used_mib.items()
+        if kinds(running.handle(instructions.Measured("key-0", mib), t)) == [Sample]
     ]
     assert sent == [55, 56, 57, 58, 59, 69, 79, 85, 86]
 
 
 def test_a_slice_stays_ours_when_an_earlier_attempt_on_it_is_found_ended():
-    earlier = local.Assignment(ref(FIRST), start(1).place, ("device",))
+    earlier = instructions.Assignment(ref(FIRST), start(1).place, ("device",))
     core = AgentCore(ME, [seen(FIRST, pids=(7,))], [earlier, replace(earlier, attempt=ref(SECOND))])
-    core.handle(local.Exited("key-0", "succeeded", "", 1), 1)
+    core.handle(instructions.Exited("key-0", "succeeded", "", 1), 1)
     assert [core.handle(seen(FIRST, pids=(7,)), now_s) for now_s in (2, 4)] == [[], []]
 
 

@@ -7,8 +7,7 @@ import pytest
 from slicewise import preload
 from slicewise.events.base import Overflow
 from slicewise.events.commands import Gang
-from slicewise_agent.core import AgentCore
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import AgentCore, instructions
 from slicewise_agent.core.exits import classify
 from slicewise_agent.executor.environment import job_environment
 from slicewise_agent.node.host import Host
@@ -37,8 +36,8 @@ def library(tmp_path, monkeypatch):
 
 def test_the_limit_is_the_slice_and_the_host_memory():
     core, assignment = launch(overflowing(emulated=True))
-    assert core.handle(local.Measured("key-0", 5864), 1)[0].limit_mib == 5864
-    [halt] = core.handle(local.Measured("key-0", 5865), 2)
+    assert core.handle(instructions.Measured("key-0", 5864), 1)[0].limit_mib == 5864
+    [halt] = core.handle(instructions.Measured("key-0", 5865), 2)
     assert halt.outcome == "oom"
     result = {"exit_code": 0, "stop": None, "ended_s": 1}
     assert [classify(assignment, result, "", peak).outcome for peak in (5864, 5865)] == ["succeeded", "oom"]

@@ -5,8 +5,7 @@ import os
 import pytest
 
 from slicewise.events.base import Watch
-from slicewise_agent.core import AgentCore
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import AgentCore, instructions
 from slicewise_agent.core.exits import classify
 from slicewise_agent.node.job_reports import Report, read_report
 from tests.services.agent.test_core import FIRST, ME, seen, start
@@ -21,22 +20,23 @@ TORCH = (
 def watched():
     core = AgentCore(ME, [seen(FIRST)])
     core.handle(start(1).model_copy(update={"watch": Watch("default", horizon_s=9999)}), 0)
-    core.handle(local.Launched("key-0", 0), 0)
+    core.handle(instructions.Launched("key-0", 0), 0)
     return core
 
 
 def test_progress_sets_the_horizon_whatever_start_up_took_and_wherever_it_resumed(watched):
     reports = [(10, None), (20, 0.5), (30, 0.6), (35, 0.6)]
     samples = [
-        watched.handle(local.Measured("key-0", 100, progress=progress), t)[0] for t, progress in reports
+        watched.handle(instructions.Measured("key-0", 100, progress=progress), t)[0]
+        for t, progress in reports
     ]
     assert [sample.watch.horizon_s for sample in samples] == pytest.approx([9999, 9999, 70, 70])
 
 
 def test_the_allocators_spare_cache_is_not_counted_as_need(watched):
     cached_mib = Report(allocated_mib=1000, reserved_mib=4000).cached_mib
-    watched.handle(local.Measured("key-0", 4500, cached_mib=cached_mib), 1)
-    ended = watched.handle(local.Exited("key-0", "succeeded", "", 2), 2)[0]
+    watched.handle(instructions.Measured("key-0", 4500, cached_mib=cached_mib), 1)
+    ended = watched.handle(instructions.Exited("key-0", "succeeded", "", 2), 2)[0]
     assert (ended.peak_mib, ended.needed_mib) == (4500, pytest.approx(1600))
 
 
@@ -65,6 +65,6 @@ def test_a_pipe_in_place_of_the_report_does_not_block(tmp_path):
 )
 def test_only_a_gpus_shortage_that_ended_the_job_counts(status, output, outcome, tried_mib, reason):
     command = start(1)
-    assignment = local.Assignment(command.attempt, command.place, ())
+    assignment = instructions.Assignment(command.attempt, command.place, ())
     exited = classify(assignment, {"exit_code": status, "stop": None, "ended_s": 1}, output, 3000)
     assert (exited.outcome, exited.tried_mib, reason in exited.reason) == (outcome, tried_mib, True)

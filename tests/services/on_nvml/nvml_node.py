@@ -6,8 +6,7 @@ from itertools import count
 from slicewise.events.inbox import HostReport
 from slicewise.gpu.cordons import Cordons
 from slicewise.gpu.nvml.gpu import open_gpus
-from slicewise_agent.core import AgentCore
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import AgentCore, instructions
 from slicewise_agent.node.gpus import NodeGpus
 from tests.services.placement.rig import Node
 
@@ -42,19 +41,19 @@ class NvmlNode(Node):
             self.driver.swap(*swap)
         self.pids.clear()
         self.exits |= {
-            key: local.Exited(key, "lost", "it vanished", self.rig.now_s) for key in self.running()
+            key: instructions.Exited(key, "lost", "it vanished", self.rig.now_s) for key in self.running()
         }
         self.restart()
 
     def reincarnate(self, above=0):
         self.incarnation = max(above, self.incarnation) + 1
-        self.identity = local.Identity(
+        self.identity = instructions.Identity(
             "default", NAME, self.journal_id, self.incarnation, self.switch_mig, host=self.host
         )
         self.core = AgentCore(self.identity, self._looks(), self.journal.values())
         self.rig.wire.append(self.core.inventory())
         for key in list(self.journal):
-            self.handle(local.Launched(key, self.rig.now_s))
+            self.handle(instructions.Launched(key, self.rig.now_s))
             if key in self.exits:
                 self.handle(self.exits[key])
 
@@ -70,7 +69,7 @@ class NvmlNode(Node):
         return asyncio.run(self.hardware.measure(self.journal[self.rig.job(job_id).history[-1].key]))
 
     def handle(self, event):
-        if isinstance(event, local.HeartbeatDue):
+        if isinstance(event, instructions.HeartbeatDue):
             for seen in self._looks():
                 self.handle(seen)
         for output in self.core.handle(event, self.rig.now_s):
@@ -78,17 +77,17 @@ class NvmlNode(Node):
 
     def _obey(self, output):
         match output:
-            case local.ApplyLayout():
+            case instructions.ApplyLayout():
                 self.handle(asyncio.run(self.hardware.repartition(output, self.identity)))
-            case local.Uncordon():
+            case instructions.Uncordon():
                 self.handle(asyncio.run(self.hardware.uncordon(output.gpu)))
-            case local.Launch():
+            case instructions.Launch():
                 self._launch(output.assignment)
-            case local.Halt():
+            case instructions.Halt():
                 self.halts[output.key] = output
-            case local.Forget():
+            case instructions.Forget():
                 self.journal.pop(output.key, None)
-            case local.Reincarnate():
+            case instructions.Reincarnate():
                 self.reincarnate(output.above)
             case _ if output.route()[0] != "telemetry":
                 self.rig.wire.append(output)
@@ -99,7 +98,7 @@ class NvmlNode(Node):
         self.pids[key] = [next(self._next_pid) for _ in assignment.devices]
         for device, pid in zip(assignment.devices, self.pids[key], strict=True):
             self.driver.start_process(device, pid, memory_mib=100)
-        self.handle(local.Launched(key, self.rig.now_s))
+        self.handle(instructions.Launched(key, self.rig.now_s))
 
     def _looks(self):
         return [asyncio.run(self.hardware.observe(uuid)) for uuid in self.hardware.uuids]

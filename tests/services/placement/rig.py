@@ -13,8 +13,7 @@ from slicewise.events.status import Rejected
 from slicewise.gpu.cluster import parse_cluster
 from slicewise.gpu.emulated import EmulatedGpu
 from slicewise_admission.core import AdmissionCore, Incoming
-from slicewise_agent.core import AgentCore
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import AgentCore, instructions
 from slicewise_agent.node.gpu_actions import observe, repartition
 from slicewise_placement import plugins
 from slicewise_placement.settings import PoolSettings
@@ -39,13 +38,13 @@ class Node:
 
     def reincarnate(self, above=0):
         self.incarnation = max(above, self.incarnation) + 1
-        self.identity = local.Identity(
+        self.identity = instructions.Identity(
             "default", self.name, self.journal_id, self.incarnation, self.switch_mig, host=self.host
         )
         self.core = AgentCore(self.identity, map(observe, self.gpus.values()), self.journal.values())
         self.rig.wire.append(self.core.inventory())
         for key in list(self.journal):
-            self.handle(local.Launched(key, self.started_s[key]))
+            self.handle(instructions.Launched(key, self.started_s[key]))
             if key in self.exits:
                 self.handle(self.exits[key])
 
@@ -53,7 +52,7 @@ class Node:
         return {key: assignment for key, assignment in self.journal.items() if key not in self.exits}
 
     def exit(self, key, outcome, **fields):
-        self.exits[key] = local.Exited(key, outcome, f"it {outcome}", self.rig.now_s, **fields)
+        self.exits[key] = instructions.Exited(key, outcome, f"it {outcome}", self.rig.now_s, **fields)
         self.handle(self.exits[key])
 
     def handle(self, event):
@@ -63,18 +62,18 @@ class Node:
                     pass
                 case Event():
                     self.rig.wire.append(output)
-                case local.ApplyLayout():
+                case instructions.ApplyLayout():
                     self.handle(repartition(self.gpus[output.uuid], output, self.identity))
-                case local.Launch():
+                case instructions.Launch():
                     self.rig.launches.append(output.start)
                     self.journal[output.start.attempt.key] = output.assignment
                     self.started_s[output.start.attempt.key] = self.rig.now_s
-                    self.handle(local.Launched(output.start.attempt.key, self.rig.now_s))
-                case local.Halt():
+                    self.handle(instructions.Launched(output.start.attempt.key, self.rig.now_s))
+                case instructions.Halt():
                     self.halts[output.key] = output
-                case local.Forget():
+                case instructions.Forget():
                     self.journal.pop(output.key, None)
-                case local.Reincarnate():
+                case instructions.Reincarnate():
                     self.reincarnate(output.above)
 
 
@@ -202,7 +201,7 @@ class Rig:
             for node in self.nodes.values():
                 for gpu in node.gpus.values():
                     node.handle(observe(gpu))
-                node.handle(local.HeartbeatDue())
+                node.handle(instructions.HeartbeatDue())
             self.wire.append(Tick(pool="default"))
             self.settle()
 

@@ -4,8 +4,8 @@ from slicewise.events.inbox import GpuReport
 from slicewise.gpu.catalogue import CATALOGUE
 from slicewise.gpu.geometry import Slice
 from slicewise_placement.baselines import mfi
+from slicewise_placement.cluster.candidates import Option
 from slicewise_placement.cluster.cluster import Cluster
-from slicewise_placement.cluster.fit import Option
 from slicewise_placement.policies import SliceSearch
 from tests.services.placement.geometries import INVENTED
 

@@ -178,7 +178,7 @@ def installed(tmp_path, monkeypatch):
     (tmp_path / "own_policies.py").write_text(OWN_POLICIES)
     (info := tmp_path / "own-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: own\nVersion: 1.0\n")
-    names = ("last", "last_gpus", "raising", "greedy", "not_one", "absent")
+    names = ("last", "last_gpus", "raising", "greedy", "not_one", "absent", "mfi")
     lines = (f"{name} = own_policies:{name}" for name in names)
     (info / "entry_points.txt").write_text("\n".join(["[slicewise.policies]", *lines]))
     monkeypatch.syspath_prepend(tmp_path)
@@ -205,7 +205,8 @@ def test_a_fault_in_a_users_policy_costs_no_job(installed, policy, fault):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("not_one", "must be a"), ("absent", "does not load"), ("lsat", "'last'")]
+    ("name", "cause"),
+    [("not_one", "must be a"), ("absent", "does not load"), ("lsat", "'last'"), ("mfi", "built-in")],
 )
 def test_a_policy_that_cannot_be_used_is_named_at_once(installed, name, cause):
     with pytest.raises(BadInput, match=cause):

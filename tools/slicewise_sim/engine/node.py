@@ -8,8 +8,7 @@ from slicewise.events.commands import Command, Stop
 from slicewise.events.inbox import HostReport
 from slicewise.gpu.catalogue import Entry
 from slicewise.gpu.emulated import EmulatedGpu
-from slicewise_agent.core import AgentCore
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import AgentCore, instructions
 from slicewise_agent.node.gpu_actions import observe, repartition
 from slicewise_sim.engine.process import Member, Process
 from slicewise_sim.engine.world import World
@@ -32,7 +31,9 @@ class SimulatedNode:
         self._processes = processes
         host_mib = HOST_MEMORY_PER_GPU_MEMORY * sum(entry.model.memory_mib for entry in entries)
         host = HostReport(name, CPUS_PER_GPU * len(entries), host_mib, can_overflow=True)
-        self._identity = local.Identity(DEFAULT, name, name, incarnation=1, may_switch_mig=True, host=host)
+        self._identity = instructions.Identity(
+            DEFAULT, name, name, incarnation=1, may_switch_mig=True, host=host
+        )
         gpus = [EmulatedGpu(entry, name, index) for index, entry in enumerate(entries)]
         self.uuids = [gpu.uuid for gpu in gpus]
         self._gpus = {gpu.uuid: gpu for gpu in gpus}
@@ -40,25 +41,27 @@ class SimulatedNode:
         self._core = AgentCore(self._identity, map(observe, gpus))
         world.publish(self._core.inventory())
 
-    def handle(self, event: Command | local.Observation) -> None:
+    def handle(self, event: Command | instructions.Observation) -> None:
         clock = self._world.clock
         for output in self._core.handle(event, clock.now_s):
-            if isinstance(output, local.Launch):
+            if isinstance(output, instructions.Launch):
                 self._launch(output)
-            elif isinstance(output, local.ApplyLayout):
+            elif isinstance(output, instructions.ApplyLayout):
                 clock.at(clock.now_s + self._world.repartition_s, self._repartition, output)
-            elif isinstance(output, local.Halt):
+            elif isinstance(output, instructions.Halt):
                 # The grace time is counted in the time that a restart takes.
                 cause = event.cause if isinstance(event, Stop) else ""
                 self._processes.running[output.key].end(output.outcome, output.reason, cause)
-            elif not isinstance(output, (local.Forget, local.Uncordon, local.Reincarnate)):
+            elif not isinstance(
+                output, (instructions.Forget, instructions.Uncordon, instructions.Reincarnate)
+            ):
                 self._world.publish(output)
 
-    def _repartition(self, order: local.ApplyLayout) -> None:
+    def _repartition(self, order: instructions.ApplyLayout) -> None:
         self._world.repartitions += 1
         self.handle(repartition(self._gpus[order.uuid], order, self._identity))
 
-    def _launch(self, order: local.Launch) -> None:
+    def _launch(self, order: instructions.Launch) -> None:
         place, key, gang = order.assignment.place, order.assignment.attempt.key, order.start.gang
         model, running = self._models[place.model], self._processes.running
         share = len(place.gpus) * model.by_name[place.profile].size / model.memory_slices

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from slicewise import paging
 from slicewise.events.base import DEFAULT, Outcome
 from slicewise.events.inbox import Activity
-from slicewise_agent.core import instructions as local
+from slicewise_agent.core import instructions
 from slicewise_agent.core.exits import over_limit
 from slicewise_sim.engine.modelled import ModelledAttempt
 from slicewise_sim.engine.world import World
@@ -21,9 +21,9 @@ _USUAL_CLOCK = 0.9
 
 @dataclass(slots=True)
 class Member:
-    assignment: local.Assignment
+    assignment: instructions.Assignment
     gpu_share: float
-    tell_agent: Callable[[local.Observation], None]
+    tell_agent: Callable[[instructions.Observation], None]
 
 
 class Process:
@@ -68,7 +68,7 @@ class Process:
                 self._job, first.attempt.number, first.place, share, self._begin_s, now_s, shown, peers
             )
         )
-        exited = local.Exited(
+        exited = instructions.Exited(
             first.attempt.key, outcome, reason, now_s, int(outcome != "succeeded"), self._peak_mib
         )
         for member in members:
@@ -77,7 +77,7 @@ class Process:
     def _begin(self) -> None:
         first = self._members[0].assignment
         for member in self._members:
-            member.tell_agent(local.Launched(first.attempt.key, self._begin_s))
+            member.tell_agent(instructions.Launched(first.attempt.key, self._begin_s))
         if first.overflow or (self._world.reports_speed and first.place.compute_share == 1):
             self._report_in(_FIRST_REPORT_S, _REPORT_EVERY_S)
         self._reach(self._plan, first_point=True)
@@ -99,7 +99,9 @@ class Process:
         watched = bool(assignment.watch) and len(used) > 1
         if watched or (first_point and (job.peak_mib or job.compute)):
             utilisation = min(1, job.compute / assignment.place.compute_share) if job.compute else None
-            self._members[0].tell_agent(local.Measured(assignment.attempt.key, self._used_mib, utilisation))
+            self._members[0].tell_agent(
+                instructions.Measured(assignment.attempt.key, self._used_mib, utilisation)
+            )
         self._index += 1
         if assignment.overflow:
             self._page()

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from slicewise.events import reasons
 from slicewise.events.reasons import Reason
-from slicewise_placement.cluster.fit import Fit
-from slicewise_placement.queue.limits import Limits
+from slicewise_placement.cluster.candidates import CandidateFinder
+from slicewise_placement.queue.limits import TenantLimits
 from slicewise_placement.state.phases import Blocked
 from slicewise_placement.state.records import JobRecord, NodeRecord
 
@@ -14,20 +14,20 @@ _NAMED_DEPENDENCIES = 3
 
 
 @dataclass
-class Causes:
-    fit: Fit
+class WaitReasons:
+    candidates_for: CandidateFinder
     nodes: Mapping[str, NodeRecord]
-    limits: Limits
+    limits: TenantLimits
 
     def why_queued(self, job: JobRecord) -> Reason:
-        fits = self.fit(job.need)
-        if not fits.options:
+        candidates = self.candidates_for(job.need)
+        if not candidates.options:
             return reasons.NO_NODES()
-        if not any(option.group.usable for option in fits.options) and any(
+        if not any(option.group.usable for option in candidates.options) and any(
             node.drained or node.drained_gpus for node in self.nodes.values()
         ):
             return reasons.DRAINED()
-        return self.limits.why_barred(job) or reasons.RESOURCES(size=fits.description)
+        return self.limits.why_barred(job) or reasons.RESOURCES(size=candidates.description)
 
 
 def why_blocked(job: JobRecord, blocked: Blocked, now_s: float) -> Reason | None:

@@ -44,12 +44,12 @@ class Option:
 
 
 @dataclass(frozen=True, eq=False)
-class Fits:
+class Candidates:
     """Needs that can use the same places share one of these."""
 
     options: tuple[Option, ...]
     """Where to look, in order."""
-    roomy_options: tuple[Option, ...]
+    options_when_idle: tuple[Option, ...]
     """The same, when nobody else wants the place, so that waste does not count."""
     sizes_mib: tuple[int, ...]
     """The memory of every profile that could hold it, rising."""
@@ -57,7 +57,7 @@ class Fits:
 
     @property
     def has_room(self) -> bool:
-        for option in self.roomy_options:  # noqa: SIM110 (a generator would double the cost)
+        for option in self.options_when_idle:  # noqa: SIM110 (a generator would double the cost)
             if any(map(option.fits_beside, option.group.by_mask)):
                 return True
         return False
@@ -77,40 +77,42 @@ class Fits:
     @cached_property
     def gpu_share(self) -> float:
         """The least that it could hold, in GPUs."""
-        return self.gpus or min((option.gpu_share for option in self.roomy_options), default=0)
+        return self.gpus or min((option.gpu_share for option in self.options_when_idle), default=0)
 
 
-class Fit:
+class CandidateFinder:
     def __init__(self, cluster: Cluster, *, fixed_layouts: bool = False) -> None:
         self._cluster = cluster
         self._fixed_layouts = fixed_layouts
         self._cached_version = -1
-        self._by_need: dict[tuple[object, ...], Fits] = {}
-        self._shared: dict[object, Fits] = {}
+        self._by_need: dict[tuple[object, ...], Candidates] = {}
+        self._shared: dict[object, Candidates] = {}
         self._options: dict[tuple[GpuGroup, tuple[Profile, ...]], Option] = {}
 
-    def __call__(self, need: Need, memory_mib: int | None = None) -> Fits:
+    def __call__(self, need: Need, memory_mib: int | None = None) -> Candidates:
         """`memory_mib` stands in for the need's own."""
         if self._cached_version != self._cluster.hardware_version:
             self._cached_version = self._cluster.hardware_version
             self._by_need, self._shared, self._options = {}, {}, {}
         memory_mib = need.memory_mib if memory_mib is None else memory_mib
         key = memory_mib, need.profile, need.gpus, need.gpu_model, need.compute
-        if not (fits := self._by_need.get(key)):
+        if not (candidates := self._by_need.get(key)):
             if len(self._by_need) > _MAX_CACHED:
                 self._by_need.clear()
-            fits = self._by_need[key] = self._work_out(Need(*key))
-        return fits
+            candidates = self._by_need[key] = self._work_out(Need(*key))
+        return candidates
 
-    def _work_out(self, need: Need) -> Fits:
+    def _work_out(self, need: Need) -> Candidates:
         suitable = {group: own for group in self._cluster.groups if (own := self._suitable(group, need))}
         sizes_mib = tuple(sorted({p.memory_mib for profiles in suitable.values() for p in profiles}))
         if need.compute and not self._fixed_layouts:
-            found, roomy = (_by_compute(suitable, need.compute, roomy=flag) for flag in (False, True))
+            found, when_idle = (_by_compute(suitable, need.compute, when_idle=flag) for flag in (False, True))
         else:
-            found = roomy = tuple(sorted(self._by_memory(suitable, need), key=_least_memory))
-        if (key := (found, roomy, sizes_mib, need.gpus)) not in self._shared:
-            self._shared[key] = Fits(self._as_options(found), self._as_options(roomy), sizes_mib, need.gpus)
+            found = when_idle = tuple(sorted(self._by_memory(suitable, need), key=_least_memory))
+        if (key := (found, when_idle, sizes_mib, need.gpus)) not in self._shared:
+            self._shared[key] = Candidates(
+                self._as_options(found), self._as_options(when_idle), sizes_mib, need.gpus
+            )
         return self._shared[key]
 
     def _by_memory(self, suitable: dict[GpuGroup, list[Profile]], need: Need) -> list[_Found]:
@@ -158,12 +160,12 @@ def _tightest(suitable: list[Profile], need: Need) -> tuple[Profile, ...]:
 
 
 def _by_compute(
-    suitable: dict[GpuGroup, list[Profile]], compute: float, *, roomy: bool
+    suitable: dict[GpuGroup, list[Profile]], compute: float, *, when_idle: bool
 ) -> tuple[_Found, ...]:
     ranked: list[tuple[speed.Offer, _Found]] = []
     for group, profiles in suitable.items():
         offers = speed.offers(group.model, profiles, compute)
-        budget = math.inf if roomy else speed.AFFORDABLE * min(offer.cost for offer in offers)
+        budget = math.inf if when_idle else speed.AFFORDABLE * min(offer.cost for offer in offers)
         ranked += [(offer, (group, (offer.profile,))) for offer in offers if offer.cost <= budget]
     ranked.sort(key=lambda entry: (entry[0].slowdown, _least_memory(entry[1]), entry[0].cost))
     return tuple(found for _, found in ranked)
