@@ -156,12 +156,13 @@ def wait_for_predictors(cluster: Cluster) -> None:
     """Jobs run without them, so only their offsets show that every partition is still read."""
     address = KafkaAddress.parse(cluster.address)
     # Faust drops a commit that meets a rebalance, and makes up for it only with the next record.
-    asyncio.run(_touch_all_telemetry(cluster.address))
-    try:
-        eventually(lambda: asyncio.run(faults_brokers.unread_telemetry(address)) == 0, PATIENCE_S)
-    except AssertionError:
-        unread = asyncio.run(faults_brokers.unread_telemetry(address))
-        raise Violation(f"the predictors left {unread} records of telemetry unread") from None
+    for _ in range(4):
+        asyncio.run(_touch_all_telemetry(cluster.address))
+        with suppress(AssertionError):
+            eventually(lambda: asyncio.run(faults_brokers.unread_telemetry(address)) == 0, PATIENCE_S / 4)
+            return
+    unread = asyncio.run(faults_brokers.unread_telemetry(address))
+    raise Violation(f"the predictors left {unread} records of telemetry unread")
 
 
 async def _touch_all_telemetry(address: str) -> None:

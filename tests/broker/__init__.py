@@ -14,6 +14,8 @@ from pathlib import Path
 
 VERSION = "4.2.2"
 """The newest that keeps a committed transaction across `kill -9`; see `killed_in_commit.py`."""
+from tests.paths import ROOT
+
 HERE = Path(__file__).parent
 CLUSTER_ID = "c2xpY2V3aXNlLXRlc3RzIQ"
 
@@ -116,7 +118,7 @@ def address_of(brokers: Iterable[JarBroker]) -> str:
 
 
 def fetch_jars(version: str) -> Path:
-    jars = HERE.parent.parent / ".cache" / "kafka" / version
+    jars = ROOT / ".cache" / "kafka" / version
     if not (shutil.which("java") and (jars.exists() or shutil.which("mvn"))):
         raise NoBroker("a test broker needs Docker, or Java 17 and Maven; `make test` installs them")
     if not jars.exists():

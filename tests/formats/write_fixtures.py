@@ -11,8 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.paths import ROOT
+
 HERE = Path(__file__).parent
-ROOT = HERE.parents[1]
 FIXTURES = HERE.with_name("fixtures")
 
 

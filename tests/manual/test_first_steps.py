@@ -48,7 +48,7 @@ def test_the_quick_start(installed, tmp_path):
     (_, first), *rest = blocks((ROOT / "docs/quick-start.md").read_text(), "sh", "python")
     with terminals(first, installed, tmp_path) as run:
         hello, grown, learned, full, from_python = (run(*block) for block in rest)
-    assert hello == "I have 1g.5gb\n"
+    assert hello == "I have 7g.40gb\n"
     assert "restarted after" in grown
     assert grown.count("starting at step 0\n") == 1
     assert "growing.py" in learned

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from slicewise.preload.build import build, find_headers
 from tests.conftest import missing
+from tests.paths import ROOT
 
 HERE = Path(__file__).parent
-CUDA = HERE.parent.parent / ".cache/cuda"
+CUDA = ROOT / ".cache/cuda"
 OUT_OF_MEMORY = -2
 
 
