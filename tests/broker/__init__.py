@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-VERSION = "4.2.2"
-"""The newest that keeps a committed transaction across `kill -9`; see `killed_in_commit.py`."""
 from tests.paths import ROOT
 
+VERSION = "4.2.2"
+"""The newest that keeps a committed transaction across `kill -9`; see `killed_in_commit.py`."""
 HERE = Path(__file__).parent
 CLUSTER_ID = "c2xpY2V3aXNlLXRlc3RzIQ"
 

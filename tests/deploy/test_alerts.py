@@ -11,6 +11,7 @@ from slicewise.bus import open_bus
 from slicewise.service.vitals import Vitals
 from slicewise_cli.serving.monitor import Monitor
 from slicewise_placement.shell.metrics import PoolMetrics
+from slicewise_placement.shell.steps import StepFinder
 from tests.deploy.deployment import DEPLOY, run_tool
 from tests.paths import ROOT
 from tests.services.placement.rig import Rig
@@ -61,6 +62,11 @@ async def exported(tmp_path):
     rig, metrics = Rig(), PoolMetrics("default")
     rig.terms("ann", quota_gpus=1)
     metrics.core = rig.core
+    # Series by reason exist only once a job has had one.
+    finder = StepFinder(rig.core.store.jobs, rig.core.store.meta)
+    rig.submit("held", hold=True)
+    rig.submit("too-large", gpus=9)
+    metrics.committed(finder.steps(list(rig.core.store.jobs)), 0)
     services = [
         Vitals("placement", lag=lag, metrics=metrics.collect),
         Vitals("admission"),

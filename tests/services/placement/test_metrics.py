@@ -58,6 +58,17 @@ def test_jobs_waits_and_restarts_are_counted_once():
     assert (watched("restarts_total"), watched("queue_wait_seconds_count")) == ({}, {})
 
 
+def test_waits_and_failures_are_counted_by_their_codes():
+    watched = Watched(rig := Rig())
+    rig.submit("first", gpus=1)
+    rig.submit("held", hold=True)
+    rig.submit("later", after=["first"])
+    assert watched("queued_jobs") == {"held": 1, "dependency": 1}
+    rig.exit("first", "failed")
+    watched.commit()
+    assert watched("job_failures_total") == {rig.job("first").reason_code: 1}
+
+
 def test_hardware_is_counted_by_state():
     watched = Watched(rig := Rig("3x2xA100-40GB"))
     rig.request(type="drain", node="node-2")
