@@ -77,7 +77,7 @@ def is_requests(topic: Topic) -> bool:
 
 
 def inbox(pool: str) -> Topic:
-    return Topic(f"inbox.{pool}", 1, "unread", embedded_bytes=128 * MIB, has_environments=True)
+    return Topic(f"inbox.{pool}", 1, "unread", embedded_bytes=64 * MIB, has_environments=True)
 
 
 def state(pool: str) -> Topic:
